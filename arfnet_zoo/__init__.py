@@ -1,0 +1,28 @@
+"""Source-free domain adaptation for image classifiers. Importing this registers the zoo with timm."""
+
+from arfnet_zoo.adaptation import adapt
+from arfnet_zoo.errors import ZooError
+from arfnet_zoo.hub import load, publish, save
+from arfnet_zoo.inference import Evaluation, Prediction, evaluate, image_loader, predict
+from arfnet_zoo.models.metadata import class_names, configure
+from arfnet_zoo.record import Adaptation
+from arfnet_zoo.training import train
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Adaptation",
+    "Evaluation",
+    "Prediction",
+    "ZooError",
+    "adapt",
+    "class_names",
+    "configure",
+    "evaluate",
+    "image_loader",
+    "load",
+    "predict",
+    "publish",
+    "save",
+    "train",
+]

@@ -1,0 +1,5 @@
+"""`python -m arfnet_zoo`."""
+
+from arfnet_zoo.cli import main
+
+main()

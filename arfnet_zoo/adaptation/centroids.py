@@ -1,0 +1,28 @@
+"""Pseudo-labels from class centroids (SHOT; ARFNet Eq. 4 and 5)."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def class_centroids(features: Tensor, weights: Tensor) -> Tensor:
+    """`[K, D]` means of `[N, D]` features under `[N, K]` weights."""
+    return weights.T @ features / weights.sum(0).clamp_min(1e-8)[:, None]
+
+
+def centroid_labels(
+    features: Tensor, probabilities: Tensor, previous: Tensor | None = None, momentum: float = 0.0
+) -> tuple[Tensor, Tensor]:
+    """Label `[N, D]` features by the nearest centroid, then once more from those hard labels.
+
+    Returns the `[N]` labels and the `[K, D]` centroids to pass as `previous` next time.
+    """
+    # Pooled ReLU features share a large mean, which would dominate every cosine.
+    features = F.normalize(features - features.mean(0), dim=1)
+    centroids = class_centroids(features, probabilities)
+    if previous is not None:
+        centroids = momentum * previous + (1 - momentum) * centroids
+    labels = (features @ F.normalize(centroids, dim=1).T).argmax(1)
+    hard = F.one_hot(labels, len(centroids)).to(features.dtype)
+    similarity = features @ F.normalize(class_centroids(features, hard), dim=1).T
+    return similarity.masked_fill(hard.sum(0) == 0, -torch.inf).argmax(1), centroids

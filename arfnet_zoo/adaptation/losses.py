@@ -1,0 +1,46 @@
+"""The losses of the published methods, as pure functions of tensors."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+
+def entropy(logits: Tensor) -> Tensor:
+    """`[B]` entropies, in nats, of `[B, K]` logits."""
+    return -(logits.softmax(1) * logits.log_softmax(1)).sum(1)
+
+
+def information_maximisation(logits: Tensor) -> Tensor:
+    """ARFNet Eq. 7 on `[B, K]` logits: the mean entropy, less the entropy of the mean."""
+    log_totals = logits.log_softmax(1).logsumexp(0, keepdim=True)
+    return entropy(logits).mean() - entropy(log_totals)[0]
+
+
+def self_distillation(logits: Tensor, stage_logits: Sequence[Tensor]) -> Tensor:
+    """ARFNet Eq. 6 on `[B, K]` logits: the sum over stages of KL(final || stage).
+
+    The final distribution is the teacher, so it gets no gradient.
+    """
+    final = logits.detach().log_softmax(1)
+    terms = (
+        F.kl_div(stage.log_softmax(1), final, reduction="batchmean", log_target=True)
+        for stage in stage_logits
+    )
+    return sum(terms, logits.new_zeros(()))
+
+
+def global_local_contrast(
+    local: Tensor, whole: Tensor, bank: Tensor, indices: Tensor, temperature: float
+) -> Tensor:
+    """ARFNet Eq. 3 on unit-length features.
+
+    `local` and `whole` are the `[B, D]` anchors and positives of the images at `indices`. The
+    negatives are both views of every other image in the `[2, N, D]` bank; as printed, the
+    denominator leaves the positive out.
+    """
+    positive = (local * whole).sum(1) / temperature
+    similarity = torch.einsum("bd,vnd->bvn", local, bank) / temperature
+    own = F.one_hot(indices.to(bank.device), bank.shape[1]).bool()[:, None]
+    return (similarity.masked_fill(own, -torch.inf).logsumexp((1, 2)) - positive).mean()

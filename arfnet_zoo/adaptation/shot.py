@@ -1,0 +1,89 @@
+"""SHOT (Liang et al., 2020), the baseline that the other published methods extend."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch.nn.functional as F
+from torch import Tensor
+
+from arfnet_zoo.adaptation.centroids import centroid_labels
+from arfnet_zoo.adaptation.job import Job, Outcome
+from arfnet_zoo.adaptation.losses import information_maximisation
+from arfnet_zoo.data.views import shifted
+from arfnet_zoo.engine.feed import Feed, batch_norms, reestimate_norms
+from arfnet_zoo.engine.loop import Objective, Schedule, fit
+from arfnet_zoo.engine.network import Output
+from arfnet_zoo.errors import ZooError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shot(Schedule):
+    """Information maximisation plus centroid pseudo-labels, with the classifier frozen.
+
+    Attributes:
+        centroid_momentum: The previous epoch's share in each centroid.
+        relabel: Take each epoch's labels from a fresh pass over the images, as the papers do,
+            rather than from the features met while training.
+    """
+
+    default_guides: ClassVar[tuple[str, ...]] = ()
+    usable_guides: ClassVar[tuple[str, ...]] = ()
+
+    im_weight: float = 1.0
+    ce_weight: float = 0.3
+    centroid_momentum: float = 0.0
+    relabel: bool = False
+
+    def objective(self, job: Job, feed: Feed, start: Output) -> Objective:
+        return ShotObjective(self, feed, start)
+
+    def run(self, job: Job) -> Outcome:
+        network, count = job.network, len(job.images)
+        if count < 2:
+            raise ZooError("This method needs at least two images; add more.")
+        network.freeze(self.freeze)
+        feed = Feed(network, job.images)
+        start = feed.outputs()
+        if not self.epochs:
+            return Outcome(start.logits, start.logits)
+        fit(network, self.objective(job, feed, start), count, self, "Adapting")
+        # Running averages lag behind the weights, and mix in the augmented views.
+        reestimate_norms(batch_norms(network.trained_modules()), feed, count)
+        frozen = network.frozen_stages
+        part = f"all but the first {frozen} of the 4 stages" if frozen else "the whole network"
+        job.notes.append(f"Trained {part} for {self.epochs} epochs, with the classifier frozen.")
+        return Outcome(start.logits, feed.outputs().logits)
+
+
+class ShotObjective(Objective):
+    """SHOT's two terms. A subclass adds its own in `extra_terms`."""
+
+    def __init__(self, settings: Shot, feed: Feed, start: Output) -> None:
+        super().__init__()
+        self.shot = settings
+        self.feed = feed
+        self.train_feed = feed if feed.network.frozen else Feed(feed.network, feed.images, shifted)
+        self.features, self.logits = start.features.clone(), start.logits.clone()
+        self.centroids: Tensor | None = None
+        self.labels = start.logits.argmax(1)
+
+    def start_epoch(self, progress: float) -> None:
+        if self.shot.relabel and progress:
+            fresh = self.feed.outputs()
+            self.features, self.logits = fresh.features, fresh.logits
+        self.labels, self.centroids = centroid_labels(
+            self.features, self.logits.softmax(1), self.centroids, self.shot.centroid_momentum
+        )
+
+    def forward(self, indices: Tensor) -> Tensor:
+        output = self.train_feed(indices)
+        self.features[indices] = output.features.detach()
+        self.logits[indices] = output.logits.detach()
+        return (
+            self.shot.im_weight * information_maximisation(output.logits)
+            + self.shot.ce_weight * F.cross_entropy(output.logits, self.labels[indices])
+            + self.extra_terms(indices, output)
+        )
+
+    def extra_terms(self, indices: Tensor, output: Output) -> Tensor:
+        return output.logits.new_zeros(())

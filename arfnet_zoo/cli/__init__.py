@@ -1,0 +1,57 @@
+"""The `arfnet-zoo` command. Results go to standard output and progress to standard error."""
+
+import logging
+import os
+import sys
+from typing import NoReturn
+
+import typer
+
+from arfnet_zoo.cli import fitting, using, zoo
+from arfnet_zoo.errors import ZooError
+from arfnet_zoo.progress import log
+
+app = typer.Typer(
+    help="Adapt image classifiers to unlabelled images of a new kind.",
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command()(fitting.demo)
+app.command("list")(zoo.list_models)
+app.command()(fitting.train)
+app.command()(fitting.adapt)
+app.command()(using.predict)
+app.command()(using.evaluate)
+app.command()(zoo.publish)
+
+
+class _StandardError(logging.Handler):
+    """Looks the stream up each time, so that notices go above a live progress bar."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr)
+
+
+def main(arguments: list[str] | None = None) -> NoReturn:
+    arguments = sys.argv[1:] if arguments is None else arguments
+    handler = _StandardError()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        status = app(arguments or ["--help"], prog_name="arfnet-zoo", standalone_mode=False)
+    except typer.TyperException as error:
+        _fail(f"{error.format_message()} See --help.", 2)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = 1
+    except (ZooError, OSError) as error:
+        _fail(str(error), 1)
+    finally:
+        log.removeHandler(handler)
+    sys.exit(status or 0)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    print("Error:", " ".join(message.splitlines()), file=sys.stderr)
+    sys.exit(status)

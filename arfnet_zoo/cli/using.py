@@ -1,0 +1,67 @@
+"""The commands that apply a model."""
+
+import json
+import sys
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import arfnet_zoo
+from arfnet_zoo.cli import options
+from arfnet_zoo.data.files import EXTENSIONS
+from arfnet_zoo.errors import ZooError
+from arfnet_zoo.hub.loading import model_folder
+from arfnet_zoo.inference import stream_predictions
+from arfnet_zoo.outputs import atomic, check_file_output
+from arfnet_zoo.progress import log
+from arfnet_zoo.spreadsheet import write_predictions
+
+
+def predict(
+    model: options.Model,
+    images: Annotated[list[Path], Argument(metavar="DIR_OR_FILES...", help="What to classify.")],
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="A CSV file. [default: standard output]")
+    ] = None,
+    classes: options.Classes = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Classify images, as CSV with the columns path, label and score."""
+    if output is None:
+        write_predictions(stream_predictions(arfnet_zoo.load(model, classes=classes), images), sys.stdout)
+        return
+    if output.suffix.lower() in EXTENSIONS:
+        raise ZooError(f"{str(output)!r} is an image's name; give a .csv file.")
+    inputs = [path for path in images if path.is_file()]
+    inputs += [path for path in (model_folder(model), classes and Path(classes)) if path]
+    path = check_file_output(output, overwrite=overwrite, inputs=inputs)
+    predictions = stream_predictions(arfnet_zoo.load(model, classes=classes), images)
+    # Excel reads UTF-8 only after a byte-order mark, which other CSV readers take for part of the
+    # first heading. So it is written only when some name needs it.
+    with atomic(path) as draft:
+        with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            count = write_predictions(predictions, file)
+        if not (content := draft.read_bytes()).isascii():
+            draft.write_bytes("\N{BOM}".encode() + content)
+    log.info("Wrote %d predictions to %s", count, output)
+
+
+def evaluate(
+    model: options.Model,
+    labelled_dir: options.Labelled,
+    as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
+    classes: options.Classes = None,
+) -> None:
+    """Measure accuracy on class folders, which are matched to the model's classes by name."""
+    result = arfnet_zoo.evaluate(arfnet_zoo.load(model, classes=classes), labelled_dir)
+    if as_json:
+        print(json.dumps(asdict(result)))
+        return
+    for name, accuracy in result.per_class.items():
+        print(f"{accuracy:7.1%}  {name}")
+    print(
+        f"Accuracy {result.accuracy:.1%} on {result.images} images; "
+        f"mean per class {result.mean_per_class:.1%}."
+    )

@@ -1,0 +1,1 @@
+"""Finding, decoding and storing images; class names."""

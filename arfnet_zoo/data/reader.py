@@ -1,0 +1,84 @@
+"""Decoding many images in order, on several threads, skipping the damaged ones."""
+
+import random
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from arfnet_zoo.data.files import Item, Items, expand
+from arfnet_zoo.data.preprocessing import Preprocessing
+from arfnet_zoo.errors import ImageError, ZooError
+from arfnet_zoo.progress import log
+
+_MOST_THREADS = 16
+
+
+class FrameReader:
+    """Batches of `(items, frames)`. `skipped` names each unreadable image with its cause."""
+
+    def __init__(self, items: Iterable[Item], preprocessing: Preprocessing, batch_size: int) -> None:
+        self._items = items
+        self._preprocessing = preprocessing
+        self._batch_size = batch_size
+        self.skipped: list[str] = []
+
+    def __iter__(self) -> Iterator[tuple[list[Item], Tensor]]:
+        readable = self._readable()
+        count = 0
+        while batch := list(islice(readable, self._batch_size)):
+            count += len(batch)
+            yield [item for item, _ in batch], torch.stack([frame for _, frame in batch])
+        if not count:
+            cause = f" ({self.skipped[0]})" if self.skipped else ""
+            raise ZooError(f"There is no readable image{cause}; check the files.")
+        if self.skipped:
+            log.warning("Skipped %d of %d images.", len(self.skipped), count + len(self.skipped))
+
+    def _readable(self) -> Iterator[tuple[Item, Tensor]]:
+        for item, future in self._started():
+            try:
+                yield item, future.result()
+            except ImageError as error:
+                self.skipped.append(f"{item if isinstance(item, Path) else 'a PIL image'}: {error}")
+                log.warning("Skipped %s", self.skipped[-1])
+
+    def _started(self) -> Iterator[tuple[Item, Future[Tensor]]]:
+        """Keep a bounded number of images in flight ahead of the consumer."""
+        threads = min(torch.get_num_threads(), _MOST_THREADS)
+        pending: deque[tuple[Item, Future[Tensor]]] = deque()
+        with ThreadPoolExecutor(threads) as pool:
+            for item in self._items:
+                pending.append((item, pool.submit(self._preprocessing.read, item)))
+                if not isinstance(item, Path):
+                    # The caller may reuse or close a PIL image as soon as we ask for the next.
+                    pending[-1][1].exception()
+                if len(pending) > self._batch_size + threads:
+                    yield pending.popleft()
+            yield from pending
+
+
+class ImageLoader:
+    """Normalised `[B, C, H, W]` batches of the given images; it can be iterated many times."""
+
+    def __init__(
+        self, images: Items, preprocessing: Preprocessing, batch_size: int, shuffle: bool
+    ) -> None:
+        if batch_size < 1:
+            raise ZooError(f"batch_size is {batch_size}; it must be at least 1.")
+        self.items = list(expand(images))
+        self.preprocessing = preprocessing
+        self.batch_size = batch_size
+        self.shuffle = shuffle
+
+    def __len__(self) -> int:
+        return -(-len(self.items) // self.batch_size)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        items = random.sample(self.items, len(self.items)) if self.shuffle else self.items
+        for _, frames in FrameReader(items, self.preprocessing, self.batch_size):
+            yield self.preprocessing.normalise(self.preprocessing.centre(frames)).contiguous()

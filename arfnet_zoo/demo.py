@@ -1,0 +1,63 @@
+"""The main job on a real shift that needs no data of the user's: printed to handwritten digits."""
+
+import random
+import tempfile
+from pathlib import Path
+
+import matplotlib
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+from sklearn.datasets import load_digits
+
+from arfnet_zoo import adapt, evaluate, load, save, train
+
+SIDE = 64
+_FONTS = (
+    "DejaVuSans", "DejaVuSans-Bold", "DejaVuSans-Oblique", "DejaVuSansMono", "DejaVuSansMono-Bold",
+    "DejaVuSerif", "DejaVuSerif-Bold", "DejaVuSerif-Italic", "STIXGeneral", "STIXGeneralBol",
+    "STIXGeneralItalic", "cmb10", "cmr10", "cmss10", "cmtt10",
+)  # fmt: skip
+
+
+def write_printed_digits(folder: Path, per_class: int = 60) -> Path:
+    """Class folders of digits drawn in the fonts that matplotlib ships."""
+    chance = random.Random(0)
+    fonts = Path(matplotlib.get_data_path(), "fonts", "ttf")
+    for digit in "0123456789":
+        (folder / digit).mkdir(parents=True)
+        for number in range(per_class):
+            font = ImageFont.truetype(fonts / f"{chance.choice(_FONTS)}.ttf", 2 * SIDE)
+            page = Image.new("L", (4 * SIDE, 4 * SIDE))
+            stroke = chance.randint(0, 6)
+            ImageDraw.Draw(page).text((SIDE, SIDE), digit, 255, font, stroke_width=stroke)
+            page = page.rotate(chance.uniform(-12, 12), Image.Resampling.BILINEAR)
+            glyph = ImageOps.pad(page.crop(page.getbbox()), (SIDE, SIDE))
+            glyph.save(folder / digit / f"{number}.png")
+    return folder
+
+
+def write_handwritten_digits(folder: Path) -> Path:
+    """Class folders of scikit-learn's 8x8 digits (Alpaydin and Kaynak, UCI, CC BY 4.0)."""
+    digits = load_digits()
+    for number, (pixels, digit) in enumerate(zip(digits.images, digits.target, strict=True)):
+        (folder / str(digit)).mkdir(parents=True, exist_ok=True)
+        image = Image.fromarray((pixels * 255 / 16).astype(np.uint8))
+        image.save(folder / str(digit) / f"{number}.png")
+    return folder
+
+
+def run_demo() -> None:
+    with tempfile.TemporaryDirectory(prefix="arfnet-zoo-") as scratch:
+        printed = write_printed_digits(Path(scratch, "printed"))
+        handwritten = write_handwritten_digits(Path(scratch, "handwritten"))
+
+        model = train(load("arfnet50", input_size=SIDE, crop_pct=1.0), printed)
+        before = evaluate(model, handwritten).accuracy
+        adapt(model, handwritten, guides=())
+        adapted = load(save(model, Path(scratch, "adapted")))
+        after = evaluate(adapted, handwritten).accuracy
+
+    print(adapted.adaptation)
+    print("\nTrained on printed digits, then adapted to handwritten ones without their labels.")
+    print(f"Accuracy on the handwritten digits before: {before:.1%}")
+    print(f"Accuracy on the handwritten digits after:  {after:.1%}")

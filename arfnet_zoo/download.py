@@ -1,0 +1,68 @@
+"""Fetching files from the Hugging Face Hub, and reading weights, with plain messages on failure."""
+
+from pathlib import Path
+
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub.errors import (
+    EntryNotFoundError,
+    GatedRepoError,
+    HFValidationError,
+    LocalEntryNotFoundError,
+    RepositoryNotFoundError,
+    RevisionNotFoundError,
+)
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from arfnet_zoo.errors import ZooError, first_line
+
+
+class DownloadError(ZooError):
+    """A file is neither in the cache nor to be had from the Hub."""
+
+
+def is_cached(hub_id: str, filename: str) -> bool:
+    repository, _, revision = hub_id.partition("@")
+    return isinstance(try_to_load_from_cache(repository, filename, revision=revision or None), str)
+
+
+def download(hub_id: str, filename: str, cache_dir: str | Path | None = None) -> Path:
+    """The local copy of a file of `owner/name[@revision]`. A pinned, cached one needs no network."""
+    repository, _, revision = hub_id.partition("@")
+    try:
+        path = hf_hub_download(repository, filename, revision=revision or None, cache_dir=cache_dir)
+    except HFValidationError as error:
+        raise DownloadError(f"{hub_id!r} is not a Hub id; write it as owner/name.") from error
+    except LocalEntryNotFoundError as error:
+        raise DownloadError(
+            f"{filename} of {repository} is not cached and could not be downloaded; "
+            "connect to the Hub once, or copy HF_HOME from a machine that has it."
+        ) from error
+    except GatedRepoError as error:
+        raise DownloadError(
+            f"{repository} is gated; accept its terms on the Hub and run `hf auth login`."
+        ) from error
+    except (RepositoryNotFoundError, RevisionNotFoundError) as error:
+        raise DownloadError(
+            f"The Hub has no {hub_id}; check the name, or run `hf auth login` if it is private."
+        ) from error
+    except EntryNotFoundError as error:
+        raise DownloadError(
+            f"{repository} has no {filename}; only timm models in safetensors format are loaded."
+        ) from error
+    except Exception as error:  # The HTTP client's own errors have no common base with these.
+        raise DownloadError(
+            f"Downloading {filename} of {repository} failed ({first_line(error)}); try again."
+        ) from error
+    return Path(path)
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    try:
+        return load_file(path)
+    except SafetensorError as error:
+        raise ZooError(
+            f"{str(path.resolve())!r} is truncated or damaged; "
+            "restore it, or delete it if it is a download, which is then fetched again."
+        ) from error

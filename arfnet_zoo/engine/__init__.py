@@ -1,0 +1,1 @@
+"""Running and training any timm classifier: the working copy, cached stages and the one loop."""

@@ -1,0 +1,132 @@
+"""The one training loop."""
+
+from dataclasses import dataclass, fields
+
+import torch
+from torch import Tensor, nn
+
+from arfnet_zoo.engine.feed import batch_norms
+from arfnet_zoo.engine.network import Network
+from arfnet_zoo.errors import ZooError
+from arfnet_zoo.models import ARFClip
+from arfnet_zoo.models.metadata import output_layers
+from arfnet_zoo.progress import progress
+
+_RATES = {"adamw": 1e-3, "sgd": 1e-2}
+_MAX_GRADIENT_NORM = 5.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """How long and how fast to train.
+
+    Attributes:
+        lr: The rate for attention, fusion and a method's own layers.
+        trunk_lr_scale: The share of `lr` for trunk and head; by default, the architecture's.
+        freeze: How many of the four stages to freeze and cache; by default 3 on a CPU, else 0.
+    """
+
+    epochs: int = 15
+    batch_size: int = 64
+    optimizer: str = "adamw"
+    lr: float | None = None
+    trunk_lr_scale: float | None = None
+    weight_decay: float = 1e-3
+    freeze: int | None = None
+
+    def __post_init__(self) -> None:
+        for setting in fields(self):
+            value = getattr(self, setting.name)
+            if isinstance(value, int | float) and not value >= 0:
+                raise ZooError(f"{setting.name} is {value}; it must be zero or more.")
+        if not isinstance(self.epochs, int):
+            raise ZooError(f"epochs is {self.epochs!r}; give a whole number.")
+        if not isinstance(self.batch_size, int) or self.batch_size < 2:
+            raise ZooError(f"batch_size is {self.batch_size!r}; give a whole number from 2 up.")
+        if self.optimizer not in _RATES:
+            raise ZooError(f"optimizer is {self.optimizer!r}; use adamw or sgd.")
+
+
+class Objective(nn.Module):
+    """What is minimised: `forward` takes image indices. Its own parameters are trained too."""
+
+    trains_head = False
+    trains_trunk = True
+    updates_statistics = True
+
+    def start_epoch(self, progress: float) -> None:
+        """Called in eval mode before each epoch, with the fraction of the run that is done."""
+
+    def forward(self, indices: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def trunk_parameters(self) -> list[nn.Parameter]:
+        """Any of its own parameters that are pretrained, and so want the trunk's rate."""
+        return []
+
+
+def fit(network: Network, objective: Objective, count: int, schedule: Schedule, title: str) -> None:
+    """Minimise the objective over `count` images, and leave the network in eval mode."""
+    objective.to(network.runtime.device)
+    optimizer = _optimizer(network, objective, schedule)
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    # Equal batches, so that BatchNorm never meets a last batch of one.
+    steps = max(min(-(-count // schedule.batch_size), count // 2), 1)
+    total = max(steps * schedule.epochs, 1)
+    rates = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda s: (1 + 10 * s / total) ** -0.75)
+    with progress(title, count * schedule.epochs) as advance:
+        for epoch in range(schedule.epochs):
+            with torch.no_grad():
+                objective.start_epoch(epoch / schedule.epochs)
+            _enter_training(network, objective)
+            for indices in torch.randperm(count).tensor_split(steps):
+                objective(indices).backward()
+                if not nn.utils.clip_grad_norm_(parameters, _MAX_GRADIENT_NORM).isfinite():
+                    raise ZooError("Training diverged; lower the learning rate (lr).")
+                optimizer.step()
+                optimizer.zero_grad()
+                rates.step()
+                advance(len(indices))
+            network.model.eval()
+            objective.eval()
+
+
+def _enter_training(network: Network, objective: Objective) -> None:
+    objective.train()
+    for module in network.trained_modules():
+        module.train()
+    if not objective.updates_statistics:
+        own = batch_norms([getattr(network.model, "arf", nn.Identity())])
+        for norm in set(batch_norms([network.model])) - set(own):
+            norm.eval()
+
+
+def _optimizer(network: Network, objective: Objective, schedule: Schedule) -> torch.optim.Optimizer:
+    model = network.model
+    head = [parameter for layer in output_layers(model) for parameter in layer.parameters()]
+    new = [p for name, p in model.named_parameters() if name.startswith("arf.")]
+    apart = {*head, *new}
+    trunk = [p for p in model.parameters() if p not in apart] if objective.trains_trunk else []
+    trunk += head if objective.trains_head else []
+    model.requires_grad_(False)
+    for parameter in new + trunk:
+        parameter.requires_grad_(True)
+    pretrained = dict.fromkeys(objective.trunk_parameters())
+    new += [p for p in objective.parameters() if p not in pretrained]
+
+    rate = _RATES[schedule.optimizer] if schedule.lr is None else schedule.lr
+    scale = _trunk_scale(model) if schedule.trunk_lr_scale is None else schedule.trunk_lr_scale
+    groups = [{"params": new}, {"params": [*trunk, *pretrained], "lr": rate * scale}]
+    if schedule.optimizer == "sgd":
+        return torch.optim.SGD(
+            groups, rate, momentum=0.9, nesterov=True, weight_decay=schedule.weight_decay
+        )
+    return torch.optim.AdamW(groups, rate, weight_decay=schedule.weight_decay, fused=True)
+
+
+def _trunk_scale(model: nn.Module) -> float:
+    """CLIP forgets at rates that suit an ImageNet trunk, and BatchNorm networks bear the most."""
+    if isinstance(model, ARFClip):
+        return 0.01
+    has_layer_norm = any(isinstance(module, nn.LayerNorm) for module in model.modules())
+    return 0.05 if has_layer_norm else 0.1

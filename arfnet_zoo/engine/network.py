@@ -1,0 +1,183 @@
+"""The working copy of a user's model. Theirs is not touched until a job has succeeded."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from arfnet_zoo.data.preprocessing import Preprocessing
+from arfnet_zoo.engine.fast import inference_copy, nearly_equal, probe_input, working_copy
+from arfnet_zoo.engine.stages import Activations, find_stages, replaying, run_frozen
+from arfnet_zoo.errors import ZooError, first_line
+from arfnet_zoo.models.attention import ChannelAttention
+from arfnet_zoo.models.metadata import class_count, output_layers
+from arfnet_zoo.models.staged import STAGES
+from arfnet_zoo.progress import log
+from arfnet_zoo.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class Output:
+    """`[B, K]` logits, the `[B, D]` features they come from, and each stage's descriptor."""
+
+    logits: Tensor
+    features: Tensor
+    descriptors: list[Tensor] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Head:
+    """A linear classifier: `[K, D]` weight and `[K]` bias."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __call__(self, features: Tensor) -> Tensor:
+        return F.linear(features, self.weight, self.bias)
+
+
+class Network:
+    """Any timm classifier seen as stages, features and a linear head."""
+
+    def __init__(self, model: nn.Module, preprocessing: Preprocessing, runtime: Runtime) -> None:
+        class_count(model)
+        self.model = working_copy(model, runtime)
+        self.preprocessing = preprocessing
+        self.runtime = runtime
+        self.stages = find_stages(self.model)
+        self.frozen: list[nn.Module] = []
+        self.frozen_stages = 0
+        self._probe = probe_input(preprocessing, runtime)
+        self._check_head()
+
+    @property
+    def head(self) -> Head:
+        """The classifier. A distilled model's two heads, which it averages, appear as one."""
+        layers = output_layers(self.model)
+        weight = torch.cat([layer.weight.flatten(1) for layer in layers], 1) / len(layers)
+        biases = [layer.bias for layer in layers if layer.bias is not None]
+        return Head(weight, sum(biases, weight.new_zeros(len(weight))) / len(layers))
+
+    @property
+    def has_bias(self) -> bool:
+        return all(layer.bias is not None for layer in output_layers(self.model))
+
+    @torch.no_grad()
+    def set_head(self, head: Head) -> None:
+        layers = output_layers(self.model)
+        for layer, weight in zip(layers, head.weight.chunk(len(layers), 1), strict=True):
+            layer.weight.copy_(weight.view_as(layer.weight) * len(layers))
+            if layer.bias is not None:
+                layer.bias.copy_(head.bias)
+
+    def freeze(self, stages: int | None) -> None:
+        """Freeze the stem and the first stages: by default three on a CPU and none elsewhere."""
+        if stages is None:
+            stages = STAGES - 1 if self.runtime.on_cpu else 0
+        if stages not in range(STAGES):
+            raise ZooError(f"freeze is {stages}; give a number of stages from 0 to {STAGES - 1}.")
+        self.frozen = [module for stage in self.stages[:stages] for module in stage]
+        if stages and not self._can_replay():
+            log.warning("This architecture cannot be split into stages; all of it is trained.")
+            self.frozen, stages = [], 0
+        self.frozen_stages = stages
+
+    def trained_modules(self) -> list[nn.Module]:
+        """The modules that run in training mode."""
+        if not self.frozen:
+            return [self.model]
+        return [module for stage in self.stages[self.frozen_stages :] for module in stage]
+
+    def prepare(self, pixels: Tensor) -> Tensor:
+        return self.preprocessing.normalise(pixels.to(self.runtime.device))
+
+    @torch.no_grad()
+    def activations(self, pixels: Tensor) -> Activations:
+        """What the frozen stages make of `[B, H, W, 3]` pixels."""
+        with self.runtime.autocast():
+            parts = run_frozen(self.model, self.frozen, self.prepare(pixels))
+        return tuple(part.to(self.runtime.dtype) for part in parts)
+
+    def __call__(self, inputs: Tensor | Activations) -> Output:
+        """Run pixels through the whole model, or stored activations through the rest of it."""
+        with ExitStack() as stack:
+            if isinstance(inputs, tuple):
+                stack.enter_context(replaying(self.frozen, inputs))
+            batch = self._probe if isinstance(inputs, tuple) else self.prepare(inputs)
+            with self.runtime.autocast():
+                _, features, descriptors = _observe(self.model, batch)
+        return Output(self.head(features), features, descriptors)
+
+    def snapshot(self) -> "Snapshot":
+        return Snapshot(self)
+
+    def changes(self, model: nn.Module) -> dict[str, Tensor]:
+        """The tensors that differ from those of the model that was copied."""
+        original = model.state_dict()
+        return {
+            key: value
+            for key, value in self.model.state_dict().items()
+            if not torch.equal(value, original[key].to(value))
+        }
+
+    @torch.no_grad()
+    def _check_head(self) -> None:
+        try:
+            logits, features, _ = _observe(self.model, self._probe)
+        except (RuntimeError, AssertionError) as error:
+            raise ZooError(
+                f"The model fails on {self.preprocessing.input_size} images "
+                f"({first_line(error)}); prepare them at its own input size."
+            ) from error
+        if not isinstance(logits, Tensor) or not nearly_equal(self.head(features), logits):
+            raise ZooError("The model does not end in a linear classifier, so it cannot be used.")
+
+    @torch.no_grad()
+    def _can_replay(self) -> bool:
+        if not self.frozen:
+            return False
+        probe = probe_input(self.preprocessing, self.runtime, 2)
+        expected = self.model(probe)
+        try:
+            with replaying(self.frozen, run_frozen(self.model, self.frozen, probe)):
+                return nearly_equal(self.model(self._probe), expected)
+        except (RuntimeError, TypeError, ValueError, IndexError, AttributeError):
+            return False
+
+
+class Snapshot:
+    """The network as it is now, arranged for the fastest pass from pixels to features."""
+
+    def __init__(self, network: Network) -> None:
+        self._network = network
+        self._model = inference_copy(network.model, network.preprocessing, network.runtime)
+
+    @torch.no_grad()
+    def __call__(self, pixels: Tensor) -> Tensor:
+        batch = self._network.prepare(pixels).to(self._network.runtime.dtype)
+        return _observe(self._model, batch)[1]
+
+
+def _observe(model: nn.Module, batch: Tensor) -> tuple[Any, Tensor, list[Tensor]]:
+    """The model's output, its classifier's input, and the gated descriptor of each stage run."""
+    features: list[Tensor] = []
+    descriptors: list[Tensor] = []
+
+    def take_features(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
+        x = inputs[0].float()
+        features.append(x.mean((2, 3)) if isinstance(layer, nn.Conv2d) else x.flatten(1))
+
+    def take_descriptor(_: nn.Module, inputs: tuple[Tensor, ...], gate: Tensor) -> None:
+        descriptors.append(inputs[0].float() * gate.float())
+
+    with ExitStack() as hooks:
+        for layer in output_layers(model):
+            hooks.enter_context(layer.register_forward_pre_hook(take_features))
+        for module in model.modules():
+            if isinstance(module, ChannelAttention):
+                hooks.enter_context(module.register_forward_hook(take_descriptor))
+        output = model(batch)
+    return output, torch.cat(features, 1), descriptors

@@ -1,0 +1,126 @@
+"""From a name, folder or Hub id to a model, strictly and without unpickling anything."""
+
+import difflib
+import json
+from pathlib import Path
+from typing import Any
+
+import timm
+from timm.models import get_pretrained_cfg, parse_model_name
+from torch import nn
+
+from arfnet_zoo.data.files import PathLike
+from arfnet_zoo.data.names import Classes, class_list
+from arfnet_zoo.download import download, read_weights
+from arfnet_zoo.errors import ZooError, first_line, listing
+from arfnet_zoo.models import ARFClip
+from arfnet_zoo.models.metadata import config_of, configure
+from arfnet_zoo.models.text import build_classifier
+from arfnet_zoo.outputs import CONFIG_FILE, WEIGHTS_FILE
+from arfnet_zoo.record import Adaptation
+
+FORMAT_VERSION = 1
+SECTION = "arfnet_zoo"
+
+
+def load(source: PathLike, *, classes: Classes | None = None, **preprocessing: Any) -> nn.Module:
+    """Load a zoo or timm name, a saved folder or `"hf-hub:owner/name"`, in eval mode on the CPU.
+
+    On a CLIP model `classes` builds the classifier; on any other it names the existing outputs.
+    `input_size`, `mean`, `std` and `crop_pct` replace the model's own, as in `configure`.
+    """
+    names = None if classes is None else class_list(classes)
+    name = str(source)
+    if name.startswith(("hf-hub:", "hf_hub:")):
+        hub_id = parse_model_name(name)[1]
+        # Both files come from one commit, even if the repository is being updated.
+        folder = download(hub_id, CONFIG_FILE).parent
+        download(f"{hub_id.partition('@')[0]}@{folder.name}", WEIGHTS_FILE)
+        model = load_folder(folder)
+    elif (folder_or_none := model_folder(source)) is not None:
+        model = load_folder(folder_or_none)
+    else:
+        model = _load_named(name)
+    if names is not None and isinstance(model, ARFClip):
+        build_classifier(model, names)
+        vars(model)["adaptation"] = None
+    vars(model).setdefault("adaptation", None)
+    return configure(model, classes=names, **preprocessing).eval()
+
+
+def model_folder(source: PathLike) -> Path | None:
+    """The folder that `source` means, or `None` for a name."""
+    name = str(source)
+    path = Path(name.removeprefix("local-dir:")).expanduser()
+    if name.startswith(("hf-hub:", "hf_hub:")):
+        return None
+    if (path / CONFIG_FILE).exists() or not isinstance(source, str) or path.name != name:
+        return path
+    return path if path.exists() and not timm.is_model(name) else None
+
+
+def load_folder(folder: Path) -> nn.Module:
+    section = _read_config(folder).get(SECTION, {})
+    if section.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
+        raise ZooError(f"{str(folder)!r} was saved by a newer arfnet-zoo; upgrade the package.")
+    state = read_weights(folder / WEIGHTS_FILE)
+    try:
+        model = timm.create_model(f"local-dir:{folder.resolve()}")
+        model.load_state_dict(state)
+    except (RuntimeError, TypeError, KeyError) as error:
+        detail = " ".join(str(error).split())[:200]
+        raise ZooError(
+            f"The weights and config in {str(folder)!r} do not make a model ({detail}); "
+            "save it again from the architecture it was trained as."
+        ) from error
+    if section.get("adaptation"):
+        vars(model)["adaptation"] = Adaptation(**section["adaptation"])
+    return model.eval()
+
+
+def origin(model: nn.Module) -> list[str]:
+    """The folder or file that a model was loaded from, which no output may replace."""
+    return [file] if (file := config_of(model).get("file")) else []
+
+
+def _read_config(folder: Path) -> dict[str, Any]:
+    if not folder.is_dir():
+        raise ZooError(
+            f"{str(folder)!r} is not a folder; give a saved model's folder, a name from "
+            "`arfnet-zoo list`, or hf-hub:owner/name."
+        )
+    for name in (CONFIG_FILE, WEIGHTS_FILE):
+        if not (folder / name).is_file():
+            raise ZooError(f"{str(folder)!r} has no {name}; give a folder written by save().")
+    try:
+        config = json.loads((folder / CONFIG_FILE).read_bytes())
+    except ValueError as error:
+        raise ZooError(
+            f"{str(folder / CONFIG_FILE)!r} is damaged ({first_line(error)}); restore it."
+        ) from error
+    if not isinstance(config, dict) or "architecture" not in config:
+        raise ZooError(f"{str(folder)!r} is not a timm model: its config names no architecture.")
+    return config
+
+
+def _load_named(name: str) -> nn.Module:
+    zoo = timm.list_pretrained("arfnet*")
+    known = set(timm.list_pretrained())
+    known |= {tagged.partition(".")[0] for tagged in known}
+    if name not in known:
+        ours = sorted({*zoo, *(tagged.partition(".")[0] for tagged in zoo)})
+        near = difflib.get_close_matches(name, ours) or difflib.get_close_matches(name, known)
+        hint = f"did you mean {listing(near)}?" if near else "see `arfnet-zoo list`."
+        raise ZooError(f"There is no model or folder named {name!r}; {hint}")
+    if name.startswith("arfnet"):
+        return timm.create_model(name, pretrained=True)
+    config = get_pretrained_cfg(name)
+    if config is None or not config.hf_hub_id:
+        raise ZooError(f"{name} has no weights on the Hub; create it with timm and save() it.")
+    # Left to itself, timm falls back on a pickle.
+    is_safe = (config.hf_hub_filename or "").endswith(".safetensors")
+    filename = str(config.hf_hub_filename) if is_safe else WEIGHTS_FILE
+    state = read_weights(download(config.hf_hub_id, filename))
+    model = timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"state_dict": state})
+    config_of(model).pop("state_dict")
+    return model

@@ -1,0 +1,103 @@
+"""Writing a model as a timm folder."""
+
+import copy
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import save_file
+from timm.models._hub import save_config_for_hf
+from torch import nn
+
+from arfnet_zoo.data.files import PathLike
+from arfnet_zoo.errors import ZooError, first_line
+from arfnet_zoo.hub.card import model_card
+from arfnet_zoo.hub.loading import FORMAT_VERSION, SECTION, load_folder, origin
+from arfnet_zoo.models.metadata import (
+    class_count,
+    class_names,
+    config_of,
+    output_layers,
+    preprocessing_of,
+)
+from arfnet_zoo.outputs import CARD_FILE, CONFIG_FILE, WEIGHTS_FILE, atomic, check_model_output
+
+
+def save(model: nn.Module, folder: PathLike, *, overwrite: bool = False) -> Path:
+    """Write `config.json`, `model.safetensors` and a model card, all or nothing."""
+    path = check_model_output(folder, overwrite=overwrite, inputs=origin(model))
+    with atomic(path) as draft:
+        write_folder(model, draft)
+    return path
+
+
+def write_folder(model: nn.Module, folder: Path, hub_id: str | None = None) -> None:
+    if "architecture" not in config_of(model):
+        raise ZooError("Only models made by load() or timm.create_model() can be saved.")
+    folder.mkdir()
+    config = _write_config(model, folder / CONFIG_FILE)
+    state = {
+        key: value.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for key, value in model.state_dict().items()
+    }
+    try:
+        save_file(state, folder / WEIGHTS_FILE, metadata={"format": "pt"})
+    except SafetensorError as error:
+        raise ZooError(f"Saving failed ({first_line(error)}); check the free space.") from error
+    # safetensors creates its file for the owner alone, whatever the umask.
+    (folder / WEIGHTS_FILE).chmod((folder / CONFIG_FILE).stat().st_mode)
+    (folder / CARD_FILE).write_text(model_card(config, hub_id), encoding="utf-8")
+    _check_reloads(model, folder)
+
+
+def _write_config(model: Any, path: Path) -> dict[str, Any]:
+    described = copy.copy(model)
+    described.num_classes = class_count(model) if output_layers(model) else 0
+    try:
+        save_config_for_hf(described, str(path), data_config=asdict(preprocessing_of(model)))
+    except ValueError as error:
+        raise ZooError(f"The model cannot be saved: {first_line(error)}") from error
+    config = json.loads(path.read_bytes())
+    # transformers passes its own `num_classes`, and fails on a second one.
+    config.get("model_args", {}).pop("num_classes", None)
+    for key in ("label_names", "label_descriptions", "source", "hf_hub_filename"):
+        config["pretrained_cfg"].pop(key, None)
+    if described.num_classes:
+        config["label_names"] = class_names(model)
+    adaptation = getattr(model, "adaptation", None)
+    config[SECTION] = {
+        "format_version": FORMAT_VERSION,
+        "adaptation": asdict(adaptation) if adaptation else None,
+    }
+    path.write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+    return config
+
+
+def _check_reloads(model: nn.Module, folder: Path) -> None:
+    """A model edited by hand would otherwise come back as something else, or not at all."""
+    try:
+        with torch.random.fork_rng([]):
+            rebuilt = _structure(load_folder(folder))
+    except ZooError:
+        rebuilt = {}
+    own = _structure(model)
+    if changed := [name for name in own | rebuilt if own.get(name) != rebuilt.get(name)]:
+        where = f" at {changed[0]!r}" if rebuilt else ""
+        raise ZooError(
+            f"The model differs from timm's {config_of(model)['architecture']}{where}, so it "
+            "would not load again; build it with timm.create_model arguments alone."
+        )
+
+
+def _structure(model: nn.Module) -> dict[str, type]:
+    """The type of every layer that affects a prediction."""
+    return {
+        name: type(module)
+        for name, module in model.named_modules()
+        if not list(module.children())
+        and not isinstance(module, nn.Identity)
+        and "Drop" not in type(module).__name__
+    }

@@ -1,0 +1,131 @@
+"""Predicting and measuring accuracy."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from arfnet_zoo.data.files import Items, PathLike, expand, find_labelled
+from arfnet_zoo.data.names import match_classes
+from arfnet_zoo.data.preprocessing import Preprocessing
+from arfnet_zoo.data.reader import FrameReader, ImageLoader
+from arfnet_zoo.engine.fast import inference_copy
+from arfnet_zoo.errors import ZooError
+from arfnet_zoo.models.metadata import class_names, preprocessing_of
+from arfnet_zoo.progress import progress
+from arfnet_zoo.runtime import Runtime
+
+# Below this many images, making the fast copy of a model takes longer than it saves.
+_WORTH_A_COPY = 16
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """The likeliest class of one image. `top` pairs the likeliest few with their scores."""
+
+    path: Path | None
+    label: str
+    score: float
+    top: list[tuple[str, float]]
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Accuracies from 0 to 1. `per_class` covers the classes that the folder holds."""
+
+    accuracy: float
+    mean_per_class: float
+    per_class: dict[str, float]
+    images: int
+    skipped: int
+
+
+class Predictor:
+    """A model made ready to classify frames, as it was when the predictor was built."""
+
+    def __init__(self, model: nn.Module, *, fast: bool = True) -> None:
+        self.names = class_names(model)
+        self.preprocessing = preprocessing_of(model)
+        weight = next(model.parameters())
+        if fast or any(module.training for module in model.modules()):
+            self.runtime = Runtime.detect()
+            self._model = inference_copy(model, self.preprocessing, self.runtime)
+        else:
+            self.runtime, self._model = Runtime(weight.device, weight.dtype), model
+
+    @torch.inference_mode()
+    def probabilities(self, frames: Tensor) -> Tensor:
+        """`[B, K]` probabilities for `[B, H, W, 3]` frames."""
+        pixels = self.preprocessing.centre(frames).to(self.runtime.device)
+        batch = self.preprocessing.normalise(pixels).to(self.runtime.dtype)
+        return self._model(batch).float().softmax(1).cpu()
+
+    def top(self, probabilities: Tensor, count: int) -> list[tuple[str, float]]:
+        """The likeliest classes of one image, best first."""
+        scores, indices = probabilities.topk(min(count, len(self.names)))
+        return [(self.names[i], s) for i, s in zip(indices.tolist(), scores.tolist(), strict=True)]
+
+
+def predict(model: nn.Module, images: Items, *, top_k: int = 5) -> list[Prediction]:
+    """Classify a folder, paths or PIL images, in order. Unreadable files are named and skipped."""
+    return list(stream_predictions(model, images, top_k=top_k))
+
+
+def stream_predictions(model: nn.Module, images: Items, *, top_k: int = 5) -> Iterator[Prediction]:
+    """`predict`, one image at a time and in bounded memory."""
+    if top_k < 1:
+        raise ZooError(f"top_k is {top_k}; it must be at least 1.")
+    items = expand(images.items if isinstance(images, ImageLoader) else images)
+    # A generator of PIL images may be too large to hold, so only that is left uncounted.
+    counted = None if isinstance(images, Iterator) else list(items)
+    total = None if counted is None else len(counted)
+    predictor = Predictor(model, fast=total is None or total >= _WORTH_A_COPY)
+    batch_size = predictor.runtime.inference_batch
+    reader = FrameReader(counted or items, predictor.preprocessing, batch_size)
+    with progress("Predicting", total) as advance:
+        for batch, frames in reader:
+            for item, probabilities in zip(batch, predictor.probabilities(frames), strict=True):
+                top = predictor.top(probabilities, top_k)
+                yield Prediction(item if isinstance(item, Path) else None, *top[0], top)
+            advance(len(batch))
+
+
+def read_truth(names: list[str], folder: PathLike) -> dict[Path, str]:
+    """The model's name for the class of each image in `folder/<class>/`."""
+    labelled = find_labelled(folder)
+    indices = match_classes(labelled.values(), names)
+    return {path: names[indices[name]] for path, name in labelled.items()}
+
+
+def evaluate(model: nn.Module, folder: PathLike) -> Evaluation:
+    """Accuracy on `folder/<class>/`. Folders are matched to the model's classes by name."""
+    return score(model, read_truth(class_names(model), folder))
+
+
+def score(model: nn.Module, truth: dict[Path, str]) -> Evaluation:
+    """Accuracy on images whose classes are known."""
+    seen: Counter[str] = Counter()
+    right: Counter[str] = Counter()
+    for prediction in stream_predictions(model, list(truth), top_k=1):
+        label = truth[Path(prediction.path or "")]
+        seen[label] += 1
+        right[label] += prediction.label == label
+    per_class = {label: right[label] / seen[label] for label in sorted(seen)}
+    return Evaluation(
+        accuracy=right.total() / seen.total(),
+        mean_per_class=sum(per_class.values()) / len(per_class),
+        per_class=per_class,
+        images=seen.total(),
+        skipped=len(truth) - seen.total(),
+    )
+
+
+def image_loader(
+    images: Items, model: nn.Module | None = None, *, batch_size: int = 64, shuffle: bool = False
+) -> ImageLoader:
+    """Batches of images prepared for `model`, or for `arfnet50` if none is given."""
+    preprocessing = Preprocessing() if model is None else preprocessing_of(model)
+    return ImageLoader(images, preprocessing, batch_size, shuffle)

@@ -1,0 +1,73 @@
+"""CLIP's text tower, which turns class names into classifier weights."""
+
+import re
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from arfnet_zoo.download import download, read_weights
+from arfnet_zoo.models.catalogue import trunk_config
+from arfnet_zoo.models.clip import EMBEDDING_LENGTH, ARFClip
+from arfnet_zoo.models.metadata import config_of
+
+TEMPLATES = (
+    "a photo of a {}.",
+    "a picture of a {}.",
+    "a drawing of a {}.",
+    "a product photo of a {}.",
+    "itap of a {}.",
+    "art of the {}.",
+    "a bad photo of the {}.",
+    "{}",
+)
+_MOST_PROMPTS = 1024
+_LOGIT_SCALE = 100.0
+_TOWER_KEYS = ("token_embedding", "positional_embedding", "transformer", "ln_final", "text_proj")
+
+
+def readable(name: str) -> str:
+    """A class name as words: the first of several synonyms, with spaces for underscores."""
+    return re.sub(r"[\s_]+", " ", name.split(", ")[0]).strip()
+
+
+def embed_names(
+    architecture: str, names: Sequence[str], dtype: torch.dtype = torch.float32
+) -> Tensor:
+    """Unit-length `[K, D]` embeddings, each the mean over prompts; fewer when names are many."""
+    templates = TEMPLATES[: max(_MOST_PROMPTS // len(names), 1)]
+    prompts = [template.format(readable(name)) for name in names for template in templates]
+    embeddings = _embed_text(architecture, prompts, dtype).unflatten(0, (len(names), -1))
+    return F.normalize(embeddings.mean(1), dim=1)
+
+
+@torch.no_grad()
+def _embed_text(architecture: str, texts: Sequence[str], dtype: torch.dtype) -> Tensor:
+    """Unit-length `[N, D]` embeddings from the text tower that belongs to a CLIP architecture."""
+    # open_clip takes seconds to import, and most jobs never need it.
+    from open_clip.tokenizer import tokenize
+    from open_clip.transformer import QuickGELU, TextTransformer
+
+    config = trunk_config(architecture)
+    weights = read_weights(download(config["hf_hub_id"], config["hf_hub_filename"]))
+    state = {key: value for key, value in weights.items() if key.startswith(_TOWER_KEYS)}
+    with torch.device("meta"):
+        tower = TextTransformer(output_dim=state["text_projection"].shape[1], act_layer=QuickGELU)
+    tower.load_state_dict(state, assign=True)
+    tower.attn_mask = tower.build_causal_mask()
+    tower = tower.eval().to(dtype)
+    embeddings = []
+    for tokens in tokenize(list(texts)).split(128):
+        # Attention is causal, so the padding after the last end-of-text token changes nothing.
+        embeddings.append(tower(tokens[:, : int(tokens.argmax(1).max()) + 1]).float())
+    return F.normalize(torch.cat(embeddings), dim=1)
+
+
+def build_classifier(model: ARFClip, names: Sequence[str]) -> None:
+    """Give a CLIP model the zero-shot classifier for these names."""
+    config = config_of(model)
+    weight = embed_names(config["architecture"], names) * (_LOGIT_SCALE / EMBEDDING_LENGTH)
+    model.reset_classifier(len(names))
+    model.classifier.load_state_dict({"weight": weight, "bias": torch.zeros(len(names))})
+    config["label_names"] = list(names)

@@ -1,0 +1,100 @@
+"""The overwrite rules, and writing that either completes or leaves what was there."""
+
+import ctypes
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from arfnet_zoo.data.files import PathLike
+from arfnet_zoo.errors import ZooError, listing
+
+CONFIG_FILE, WEIGHTS_FILE, CARD_FILE = "config.json", "model.safetensors", "README.md"
+_MODEL_FILES = {CONFIG_FILE, WEIGHTS_FILE, CARD_FILE}
+_DESKTOP_LITTER = {".DS_Store", "Thumbs.db"}
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+
+
+def check_model_output(
+    output: PathLike, *, overwrite: bool, inputs: Iterable[PathLike] = ()
+) -> Path:
+    """Refuse an output folder whose replacement could lose anything but an old result."""
+    path = _resolved(output, inputs)
+    if path.exists() and not path.is_dir():
+        raise ZooError(f"{str(output)!r} is a file; give a new or empty folder.")
+    names = {entry.name for entry in path.iterdir()} - _DESKTOP_LITTER if path.exists() else set()
+    is_model = {CONFIG_FILE, WEIGHTS_FILE} <= names
+    if others := names - _MODEL_FILES if is_model else names:
+        raise ZooError(
+            f"{str(output)!r} holds other files ({listing(sorted(others), 3)}); "
+            "give a new or empty folder."
+        )
+    if is_model and not overwrite:
+        raise _exists(output)
+    return path
+
+
+def check_file_output(
+    output: PathLike, *, overwrite: bool, inputs: Iterable[PathLike] = ()
+) -> Path:
+    path = _resolved(output, inputs)
+    if path.exists() and not path.is_file():
+        raise ZooError(f"{str(output)!r} is not an ordinary file; give a file name.")
+    if path.exists() and not overwrite:
+        raise _exists(output)
+    return path
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a path to write a file or folder at; on success it takes `path`'s place in one step."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    holder = Path(tempfile.mkdtemp(prefix=".arfnet-zoo-", dir=path.parent))
+    draft = holder / path.name
+    try:
+        yield draft
+        for file in draft.iterdir() if draft.is_dir() else [draft]:
+            with file.open("rb+") as handle:
+                os.fsync(handle.fileno())
+        if path.exists():
+            shutil.copymode(path, draft)
+        if path.is_dir():
+            _swap_folders(draft, path)
+        else:
+            draft.replace(path)
+    finally:
+        shutil.rmtree(holder, ignore_errors=True)
+
+
+def _swap_folders(new: Path, path: Path) -> None:
+    if sys.platform == "linux" and (swap := getattr(ctypes.CDLL(None), "renameat2", None)):  # noqa: SIM102
+        if swap(_AT_FDCWD, bytes(new), _AT_FDCWD, bytes(path), _RENAME_EXCHANGE) == 0:
+            return
+    old = new.with_name(f"{new.name}.old")
+    try:
+        path.rename(old)
+        new.rename(path)
+    finally:
+        if not path.exists():
+            old.rename(path)
+
+
+def _resolved(output: PathLike, inputs: Iterable[PathLike]) -> Path:
+    path = Path(output).expanduser().resolve()
+    for source in (Path(source).expanduser() for source in inputs):
+        if source.exists() and any(p.exists() and p.samefile(source) for p in (path, *path.parents)):
+            raise ZooError(
+                f"{str(output)!r} would overwrite or add to the input {str(source)!r}; "
+                "choose another output."
+            )
+    parent = next(parent for parent in path.parents if parent.exists()) if path.parents else path
+    if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
+        raise ZooError(f"Cannot write in {str(parent)!r}; choose another output.")
+    return path
+
+
+def _exists(output: PathLike) -> ZooError:
+    return ZooError(f"{str(output)!r} already exists; choose another output or pass --overwrite.")

@@ -1,0 +1,118 @@
+"""A source model from class folders."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from arfnet_zoo.data.files import PathLike, find_labelled
+from arfnet_zoo.data.images import ImageSet, read_images
+from arfnet_zoo.data.names import class_list
+from arfnet_zoo.data.views import shifted, whole
+from arfnet_zoo.engine.feed import Feed, batch_norms, encode, reestimate_norms
+from arfnet_zoo.engine.head import fit_head
+from arfnet_zoo.engine.loop import Objective, Schedule, fit
+from arfnet_zoo.engine.network import Network
+from arfnet_zoo.errors import ZooError, listing
+from arfnet_zoo.models import ARFNet
+from arfnet_zoo.models.metadata import config_of, preprocessing_of
+from arfnet_zoo.runtime import Runtime, seeded, uninterrupted
+from arfnet_zoo.settings import with_options
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training(Schedule):
+    """Settings of `train`.
+
+    Attributes:
+        trunk: Whether the trunk is trained, or only attention, fusion and the head.
+    """
+
+    epochs: int = 3
+    batch_size: int = 32
+    label_smoothing: float = 0.0
+    trunk: bool = True
+
+
+class Supervised(Objective):
+    """Cross-entropy against `[N, K]` target probabilities."""
+
+    trains_head = True
+
+    def __init__(self, feed: Feed, targets: Tensor, *, trunk: bool = True) -> None:
+        super().__init__()
+        self.feed = feed
+        self.targets = targets
+        self.trains_trunk = trunk
+        # The head was fitted under the present statistics; a short run should keep them.
+        self.updates_statistics = trunk and not feed.network.frozen
+
+    def forward(self, indices: Tensor) -> Tensor:
+        return F.cross_entropy(self.feed(indices).logits, self.targets[indices])
+
+
+def train(model: nn.Module, folder: PathLike, *, seed: int = 0, **options: Any) -> nn.Module:
+    """Give the model a new classifier for `folder/<class>/` and fine-tune it, in place.
+
+    The head is solved for first, so that a random one sends no noise into the trunk; with
+    `epochs=0` that is all. `options` are the fields of `Training`.
+    """
+    settings = with_options(Training(), options)
+    preprocessing = preprocessing_of(model)
+    if not hasattr(model, "reset_classifier"):
+        raise ZooError("train needs a timm model; get one from load() or timm.create_model().")
+    labelled = find_labelled(folder)
+    folders = sorted(set(labelled.values()))
+    names = class_list(folders)
+    images = read_images(list(labelled), preprocessing)
+    found = [labelled[path] for path in images.paths if path]
+    if empty := set(folders) - set(found):
+        raise ZooError(f"No image of {listing(sorted(empty))} is readable; fix or remove them.")
+    index = {name: position for position, name in enumerate(folders)}
+    labels = torch.tensor([index[name] for name in found])
+    return train_on(model, images, labels, names, settings, seed)
+
+
+def train_on(
+    model: Any, images: ImageSet, labels: Tensor, names: list[str], settings: Training, seed: int
+) -> nn.Module:
+    """`train` for images that are already read."""
+    if settings.epochs and not settings.trunk and not isinstance(model, ARFNet):
+        raise ZooError("trunk=False leaves only the head to train in this model; use epochs=0.")
+    with seeded(seed):
+        resized = copy.deepcopy(model)
+        resized.reset_classifier(len(names))
+        network = Network(resized, images.preprocessing, Runtime.detect())
+        smoothing = settings.label_smoothing
+        targets = F.one_hot(labels, len(names)) * (1 - smoothing) + smoothing / len(names)
+        _fit(network, images, targets.to(network.runtime.device), settings)
+        changes = resized.state_dict() | network.changes(resized)
+        with uninterrupted():
+            model.reset_classifier(len(names))
+            model.load_state_dict(changes)
+            config_of(model).update(label_names=names, num_classes=len(names))
+            model.adaptation = None
+            return model.eval()
+
+
+def _fit(network: Network, images: ImageSet, targets: Tensor, settings: Training) -> None:
+    def solve_head(features: Tensor) -> None:
+        network.set_head(fit_head(features, targets, bias=network.has_bias))
+
+    def features() -> Tensor:
+        if network.frozen:
+            return feed.outputs().features
+        return encode(images, network.snapshot(), network.runtime, "Extracting features")
+
+    network.freeze(settings.freeze if settings.epochs else 0)
+    feed = Feed(network, images, whole if network.frozen else shifted)
+    solve_head(features())
+    if not settings.epochs:
+        return
+    objective = Supervised(feed, targets, trunk=settings.trunk)
+    fit(network, objective, len(images), settings, "Training")
+    if objective.updates_statistics:
+        reestimate_norms(batch_norms([network.model]), Feed(network, images), len(images))

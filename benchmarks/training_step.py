@@ -1,0 +1,63 @@
+"""Images a second in a whole-network training step: our loop against plain fp32 PyTorch.
+
+    python benchmarks/training_step.py
+"""
+
+import argparse
+import time
+
+import timm
+import torch
+import torch.nn.functional as F
+from PIL import Image
+
+from arfnet_zoo.data.images import read_images
+from arfnet_zoo.data.views import shifted
+from arfnet_zoo.engine.feed import Feed
+from arfnet_zoo.engine.loop import Schedule, fit
+from arfnet_zoo.engine.network import Network
+from arfnet_zoo.models.metadata import preprocessing_of
+from arfnet_zoo.runtime import Runtime
+from arfnet_zoo.training import Supervised
+
+CLASSES = 31
+
+
+def plain(name: str, batch: int, steps: int) -> float:
+    """The usual loop, on a batch that is already prepared."""
+    model = timm.create_model(name, num_classes=CLASSES).train()
+    optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9)
+    images, labels = torch.randn(batch, 3, 224, 224), torch.randint(CLASSES, (batch,))
+    for step in range(steps + 1):
+        if step == 1:  # The first step warms up.
+            started = time.perf_counter()
+        optimizer.zero_grad()
+        F.cross_entropy(model(images), labels).backward()
+        optimizer.step()
+    return batch * steps / (time.perf_counter() - started)
+
+
+def ours(name: str, batch: int, steps: int) -> float:
+    """The loop behind `train`, with nothing frozen; cropping and normalising are included."""
+    model = timm.create_model(name, num_classes=CLASSES)
+    noise = torch.randint(256, (batch, 256, 256, 3), dtype=torch.uint8).numpy()
+    images = read_images(map(Image.fromarray, noise), preprocessing_of(model))
+    network = Network(model, images.preprocessing, Runtime.detect())
+    labels = torch.randint(CLASSES, (batch,), device=network.runtime.device)
+    objective = Supervised(Feed(network, images, shifted), F.one_hot(labels, CLASSES).float())
+    for epochs in (1, steps):
+        started = time.perf_counter()
+        fit(network, objective, batch, Schedule(epochs=epochs, batch_size=batch), "Timing")
+    return batch * steps / (time.perf_counter() - started)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default="arfnet50")
+    parser.add_argument("--batch", type=int, default=32)
+    parser.add_argument("--steps", type=int, default=4)
+    args = parser.parse_args()
+    # The plain loop goes first, because ours changes the process's allocator settings.
+    slow = plain(args.model, args.batch, args.steps)
+    fast = ours(args.model, args.batch, args.steps)
+    print(f"plain fp32: {slow:.1f} images/s; ours: {fast:.1f} images/s; {fast / slow:.2f}x")
