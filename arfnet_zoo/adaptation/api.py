@@ -8,6 +8,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from arfnet_zoo.adaptation.arfnet import Arfnet
+from arfnet_zoo.adaptation.auto import Auto
 from arfnet_zoo.adaptation.job import Job, Method
 from arfnet_zoo.adaptation.shot import Shot
 from arfnet_zoo.data.files import PathLike
@@ -21,14 +22,14 @@ from arfnet_zoo.record import Adaptation
 from arfnet_zoo.runtime import Runtime, seeded, uninterrupted
 from arfnet_zoo.settings import with_options
 
-METHODS: dict[str, Method] = {"arfnet": Arfnet(), "shot": Shot()}
+METHODS: dict[str, Method] = {"auto": Auto(), "arfnet": Arfnet(), "shot": Shot()}
 
 
 def adapt(
     model: nn.Module,
     target_loader: Target,
     *,
-    method: str = "arfnet",
+    method: str = "auto",
     guides: Sequence[str] | None = None,
     classes: Classes | None = None,
     check: PathLike | None = None,

@@ -1,4 +1,4 @@
-"""Ways of looking at frames. Each maps `[B, H, W, 3]` frames to pixels of the input size."""
+"""Ways of looking at frames. Each maps `[B, H, W, 3]` frames to pixels in the same layout."""
 
 import random
 from collections.abc import Callable
@@ -15,6 +15,11 @@ View = Callable[[Tensor, Preprocessing], Tensor]
 def whole(frames: Tensor, preprocessing: Preprocessing) -> Tensor:
     """What the model sees when it predicts."""
     return preprocessing.centre(frames)
+
+
+def uncropped(frames: Tensor, preprocessing: Preprocessing) -> Tensor:
+    """All that was kept of the image, at the frame's own size."""
+    return frames
 
 
 def shifted(frames: Tensor, preprocessing: Preprocessing) -> Tensor:

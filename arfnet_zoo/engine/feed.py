@@ -64,13 +64,17 @@ class Feed:
 
 
 def encode(
-    images: ImageSet, encoder: Callable[[Tensor], Tensor], runtime: Runtime, title: str
+    images: ImageSet,
+    encoder: Callable[[Tensor], Tensor],
+    runtime: Runtime,
+    title: str,
+    view: View = whole,
 ) -> Tensor:
     """`[N, D]` features from a function of `[B, H, W, 3]` pixels."""
     parts = []
     with progress(title, len(images)) as advance:
         for indices in torch.arange(len(images)).split(runtime.inference_batch):
-            parts.append(encoder(whole(images.frames(indices), images.preprocessing)))
+            parts.append(encoder(view(images.frames(indices), images.preprocessing)))
             advance(len(indices))
     return torch.cat(parts)
 

@@ -1,0 +1,80 @@
+"""Which images are alike. Nothing here builds an N-by-N matrix."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+_DIMENSIONS = 128
+_SAMPLE = 4096
+_BLOCK_ELEMENTS = 2**24
+_ONE_WAY_WEIGHT = 0.2
+
+
+def joint_space(parts: Sequence[tuple[Tensor, float, bool]]) -> Tensor:
+    """Join `(features, weight, centred)` sets into `[N, 128]` unit-length points.
+
+    The leading directions are half whitened, so that background and style, which vary most, do
+    not drown out the finer ones that tell similar classes apart.
+    """
+    count = len(parts[0][0])
+    sample = torch.linspace(0, count - 1, min(count, _SAMPLE)).long()
+    centres = [F.normalize(part[sample], dim=1).mean(0) * centred for part, _, centred in parts]
+
+    def joined(rows: Tensor) -> Tensor:
+        pieces = [
+            F.normalize(F.normalize(part[rows], dim=1) - centre, dim=1) * weight
+            for (part, weight, _), centre in zip(parts, centres, strict=True)
+        ]
+        return torch.cat(pieces, 1)
+
+    points = joined(sample)
+    _, spread, basis = torch.svd_lowrank(points, min(_DIMENSIONS, *points.shape), niter=2)
+    basis = basis / spread.clamp_min(1e-3).sqrt()
+    projected = [joined(rows) @ basis for rows in torch.arange(count).split(_SAMPLE)]
+    return F.normalize(torch.cat(projected), dim=1)
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Each image's `[N, k]` nearest neighbours, and how much each of them counts."""
+
+    neighbours: Tensor
+    weights: Tensor
+
+    @classmethod
+    def of(cls, points: Tensor, size: int, width: float) -> "Graph":
+        """Link unit-length points; a link fades once it is `width` less alike than is typical."""
+        size = min(size, len(points) - 1)
+        values, indices = [], []
+        for rows in torch.arange(len(points)).split(max(_BLOCK_ELEMENTS // len(points), 1)):
+            block = (points[rows] @ points.T).scatter_(1, rows[:, None], -torch.inf).topk(size)
+            values.append(block.values)
+            indices.append(block.indices)
+        similarity, neighbours = torch.cat(values), torch.cat(indices)
+        weights = ((similarity - similarity[:, :3].median()).clamp(max=0) / width).exp()
+        # An outlier's neighbours do not count it among theirs, and should not decide its class.
+        own = torch.arange(len(points))[:, None]
+        mutual = torch.stack([(neighbours[column] == own).any(1) for column in neighbours.T], 1)
+        return cls(neighbours, torch.where(mutual, weights, weights * _ONE_WAY_WEIGHT))
+
+    def votes(self, values: Tensor) -> Tensor:
+        """The weighted sum of the neighbours' `[N, K]` values."""
+        return F.embedding_bag(self.neighbours, values, per_sample_weights=self.weights, mode="sum")
+
+    def smooth(self, probabilities: Tensor, own_weight: float = 0.25, steps: int = 4) -> Tensor:
+        total = own_weight + self.weights.sum(1, keepdim=True)
+        smoothed = probabilities
+        for _ in range(steps):
+            smoothed = (own_weight * probabilities + self.votes(smoothed)) / total
+        return smoothed
+
+    def agreement(self, labels: Tensor) -> float:
+        """How often neighbours share a label, corrected for chance: 0 is chance, 1 is always."""
+        theirs, total = labels[self.neighbours], self.weights.sum()
+        observed = (self.weights * (theirs == labels[:, None])).sum() / total
+        chance = (theirs.flatten().bincount(self.weights.flatten()) / total).square().sum()
+        # The small constant makes one label for everything count as agreement, which it is.
+        return float(((observed - chance + 1e-3) / (1 - chance + 1e-3)).clamp(0, 1))
