@@ -1,4 +1,4 @@
-"""Source-free domain adaptation for image classifiers. Importing this registers the zoo with timm."""
+"""Source-free domain adaptation for image classifiers. Importing registers the zoo with timm."""
 
 from arfnet_zoo.adaptation import adapt
 from arfnet_zoo.errors import ZooError

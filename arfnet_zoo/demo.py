@@ -32,7 +32,8 @@ def write_printed_digits(folder: Path, per_class: int = 60) -> Path:
             ImageDraw.Draw(page).text((SIDE, SIDE), digit, 255, font, stroke_width=stroke)
             page = page.rotate(chance.uniform(-12, 12), Image.Resampling.BILINEAR)
             glyph = ImageOps.pad(page.crop(page.getbbox()), (SIDE, SIDE))
-            glyph.save(folder / digit / f"{number}.png")
+            # The handwritten digits were scanned at 8x8, so these are too.
+            glyph.resize((8, 8), Image.Resampling.BOX).save(folder / digit / f"{number}.png")
     return folder
 
 
@@ -46,14 +47,14 @@ def write_handwritten_digits(folder: Path) -> Path:
     return folder
 
 
-def run_demo() -> None:
+def run_demo(report: Path | None = None) -> None:
     with tempfile.TemporaryDirectory(prefix="arfnet-zoo-") as scratch:
         printed = write_printed_digits(Path(scratch, "printed"))
         handwritten = write_handwritten_digits(Path(scratch, "handwritten"))
 
         model = train(load("arfnet50", input_size=SIDE, crop_pct=1.0), printed)
         before = evaluate(model, handwritten).accuracy
-        adapt(model, handwritten, guides=())
+        adapt(model, handwritten, guides=(), report=report)
         adapted = load(save(model, Path(scratch, "adapted")))
         after = evaluate(adapted, handwritten).accuracy
 

@@ -28,7 +28,7 @@ def is_cached(hub_id: str, filename: str) -> bool:
 
 
 def download(hub_id: str, filename: str, cache_dir: str | Path | None = None) -> Path:
-    """The local copy of a file of `owner/name[@revision]`. A pinned, cached one needs no network."""
+    """The local copy of a file of `owner/name[@revision]`. Once cached, it needs no network."""
     repository, _, revision = hub_id.partition("@")
     try:
         path = hf_hub_download(repository, filename, revision=revision or None, cache_dir=cache_dir)
@@ -61,6 +61,8 @@ def download(hub_id: str, filename: str, cache_dir: str | Path | None = None) ->
 def read_weights(path: Path) -> dict[str, Tensor]:
     try:
         return load_file(path)
+    except FileNotFoundError as error:
+        raise ZooError(f"{str(path)!r} is missing; restore it.") from error
     except SafetensorError as error:
         raise ZooError(
             f"{str(path.resolve())!r} is truncated or damaged; "

@@ -93,16 +93,15 @@ def stream_predictions(model: nn.Module, images: Items, *, top_k: int = 5) -> It
             advance(len(batch))
 
 
-def read_truth(names: list[str], folder: PathLike) -> dict[Path, str]:
-    """The model's name for the class of each image in `folder/<class>/`."""
-    labelled = find_labelled(folder)
+def by_class_name(names: list[str], labelled: dict[Path, str]) -> dict[Path, str]:
+    """The same images, each with the model's own name for its class."""
     indices = match_classes(labelled.values(), names)
     return {path: names[indices[name]] for path, name in labelled.items()}
 
 
 def evaluate(model: nn.Module, folder: PathLike) -> Evaluation:
     """Accuracy on `folder/<class>/`. Folders are matched to the model's classes by name."""
-    return score(model, read_truth(class_names(model), folder))
+    return score(model, by_class_name(class_names(model), find_labelled(folder)))
 
 
 def score(model: nn.Module, truth: dict[Path, str]) -> Evaluation:

@@ -13,7 +13,8 @@ from arfnet_zoo.data.files import PathLike
 from arfnet_zoo.errors import ZooError, listing
 
 CONFIG_FILE, WEIGHTS_FILE, CARD_FILE = "config.json", "model.safetensors", "README.md"
-_MODEL_FILES = {CONFIG_FILE, WEIGHTS_FILE, CARD_FILE}
+EXAMINER_FILE = "examiner.safetensors"
+_MODEL_FILES = {CONFIG_FILE, WEIGHTS_FILE, CARD_FILE, EXAMINER_FILE}
 _DESKTOP_LITTER = {".DS_Store", "Thumbs.db"}
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
@@ -70,7 +71,7 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def _swap_folders(new: Path, path: Path) -> None:
-    if sys.platform == "linux" and (swap := getattr(ctypes.CDLL(None), "renameat2", None)):  # noqa: SIM102
+    if sys.platform == "linux" and (swap := getattr(ctypes.CDLL(None), "renameat2", None)):
         if swap(_AT_FDCWD, bytes(new), _AT_FDCWD, bytes(path), _RENAME_EXCHANGE) == 0:
             return
     old = new.with_name(f"{new.name}.old")
@@ -85,7 +86,9 @@ def _swap_folders(new: Path, path: Path) -> None:
 def _resolved(output: PathLike, inputs: Iterable[PathLike]) -> Path:
     path = Path(output).expanduser().resolve()
     for source in (Path(source).expanduser() for source in inputs):
-        if source.exists() and any(p.exists() and p.samefile(source) for p in (path, *path.parents)):
+        if source.exists() and any(
+            p.exists() and p.samefile(source) for p in (path, *path.parents)
+        ):
             raise ZooError(
                 f"{str(output)!r} would overwrite or add to the input {str(source)!r}; "
                 "choose another output."

@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
+
+import numpy as np
 
 from arfnet_zoo.errors import ZooError, listing
 
@@ -18,10 +20,17 @@ class UnknownOptionError(ZooError, TypeError):
 
 def with_options(settings: Settings, options: Mapping[str, Any]) -> Settings:
     """A copy with the options that are not `None`. An unknown one is an error, never ignored."""
-    known = [setting.name for setting in fields(settings)]
-    if unknown := [name for name in options if name not in known]:
+    types: dict[str, Any] = {setting.name: setting.type for setting in fields(settings)}
+    if unknown := [name for name in options if name not in types]:
         raise UnknownOptionError(
             f"{type(settings).__name__} has no option {listing(unknown)}; "
-            f"its options are {', '.join(known)}."
+            f"its options are {', '.join(types)}."
         )
-    return replace(settings, **{name: value for name, value in options.items() if value is not None})
+    # NumPy scalars, as a parameter sweep yields, could not be saved with the model.
+    plain = {k: v.item() if isinstance(v, np.generic) else v for k, v in options.items()}
+    given = {name: value for name, value in plain.items() if value is not None}
+    for name, value in given.items():
+        kinds = get_args(types[name]) or (types[name],)
+        if not isinstance(value, (*kinds, int) if float in kinds else kinds):
+            raise ZooError(f"{name} is {value!r}; give a value of type {kinds[0].__name__}.")
+    return replace(settings, **given)

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -12,6 +13,7 @@ from arfnet_zoo.data.files import PathLike, find_labelled
 from arfnet_zoo.data.images import ImageSet, read_images
 from arfnet_zoo.data.names import class_list
 from arfnet_zoo.data.views import shifted, whole
+from arfnet_zoo.engine.examiner import pretrain_examiner
 from arfnet_zoo.engine.feed import Feed, batch_norms, encode, reestimate_norms
 from arfnet_zoo.engine.head import fit_head
 from arfnet_zoo.engine.loop import Objective, Schedule, fit
@@ -29,12 +31,14 @@ class Training(Schedule):
 
     Attributes:
         trunk: Whether the trunk is trained, or only attention, fusion and the head.
+        examiner: Whether to train an examiner for `method="cin"` too; it is saved with the model.
     """
 
     epochs: int = 3
     batch_size: int = 32
     label_smoothing: float = 0.0
     trunk: bool = True
+    examiner: bool = False
 
 
 class Supervised(Objective):
@@ -60,11 +64,17 @@ def train(model: nn.Module, folder: PathLike, *, seed: int = 0, **options: Any) 
     The head is solved for first, so that a random one sends no noise into the trunk; with
     `epochs=0` that is all. `options` are the fields of `Training`.
     """
+    return train_on_files(model, find_labelled(folder), seed, **options)
+
+
+def train_on_files(
+    model: nn.Module, labelled: dict[Path, str], seed: int, **options: Any
+) -> nn.Module:
+    """`train` for images that are listed with their classes."""
     settings = with_options(Training(), options)
     preprocessing = preprocessing_of(model)
     if not hasattr(model, "reset_classifier"):
         raise ZooError("train needs a timm model; get one from load() or timm.create_model().")
-    labelled = find_labelled(folder)
     folders = sorted(set(labelled.values()))
     names = class_list(folders)
     images = read_images(list(labelled), preprocessing)
@@ -90,29 +100,33 @@ def train_on(
         targets = F.one_hot(labels, len(names)) * (1 - smoothing) + smoothing / len(names)
         _fit(network, images, targets.to(network.runtime.device), settings)
         changes = resized.state_dict() | network.changes(resized)
+        examiner = None
+        if settings.examiner:
+            trained = Network(network.model, network.preprocessing, network.runtime)
+            examiner = pretrain_examiner(trained, images, labels, max(settings.epochs, 1))
         with uninterrupted():
             model.reset_classifier(len(names))
             model.load_state_dict(changes)
             config_of(model).update(label_names=names, num_classes=len(names))
-            model.adaptation = None
+            model.adaptation, model.examiner = None, examiner
             return model.eval()
 
 
 def _fit(network: Network, images: ImageSet, targets: Tensor, settings: Training) -> None:
-    def solve_head(features: Tensor) -> None:
-        network.set_head(fit_head(features, targets, bias=network.has_bias))
-
-    def features() -> Tensor:
-        if network.frozen:
-            return feed.outputs().features
-        return encode(images, network.snapshot(), network.runtime, "Extracting features")
-
     network.freeze(settings.freeze if settings.epochs else 0)
     feed = Feed(network, images, whole if network.frozen else shifted)
-    solve_head(features())
-    if not settings.epochs:
-        return
     objective = Supervised(feed, targets, trunk=settings.trunk)
-    fit(network, objective, len(images), settings, "Training")
-    if objective.updates_statistics:
-        reestimate_norms(batch_norms([network.model]), Feed(network, images), len(images))
+
+    def settle_statistics() -> None:
+        if settings.epochs and objective.updates_statistics:
+            reestimate_norms(batch_norms([network.model]), Feed(network, images), len(images))
+
+    settle_statistics()
+    if network.frozen:
+        features = feed.outputs().features
+    else:
+        features = encode(images, network.snapshot(), network.runtime, "Extracting features")
+    network.set_head(fit_head(features, targets, bias=network.has_bias))
+    if settings.epochs:
+        fit(network, objective, len(images), settings, "Training")
+    settle_statistics()

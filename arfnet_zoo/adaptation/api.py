@@ -9,20 +9,22 @@ from torch import Tensor, nn
 
 from arfnet_zoo.adaptation.arfnet import Arfnet
 from arfnet_zoo.adaptation.auto import Auto
+from arfnet_zoo.adaptation.cin import Cin
 from arfnet_zoo.adaptation.job import Job, Method
 from arfnet_zoo.adaptation.shot import Shot
-from arfnet_zoo.data.files import PathLike
+from arfnet_zoo.data.files import PathLike, find_labelled
 from arfnet_zoo.data.images import Target, read_images
 from arfnet_zoo.data.names import Classes
 from arfnet_zoo.engine.network import Network
 from arfnet_zoo.errors import ZooError, listing
-from arfnet_zoo.inference import read_truth, score
+from arfnet_zoo.inference import by_class_name, score
 from arfnet_zoo.models.metadata import checked_names, class_names, config_of, preprocessing_of
 from arfnet_zoo.record import Adaptation
+from arfnet_zoo.report import check_report_path, write_report
 from arfnet_zoo.runtime import Runtime, seeded, uninterrupted
 from arfnet_zoo.settings import with_options
 
-METHODS: dict[str, Method] = {"auto": Auto(), "arfnet": Arfnet(), "shot": Shot()}
+METHODS: dict[str, Method] = {"auto": Auto(), "arfnet": Arfnet(), "cin": Cin(), "shot": Shot()}
 
 
 def adapt(
@@ -33,6 +35,7 @@ def adapt(
     guides: Sequence[str] | None = None,
     classes: Classes | None = None,
     check: PathLike | None = None,
+    report: PathLike | None = None,
     seed: int = 0,
     **options: Any,
 ) -> nn.Module:
@@ -46,21 +49,21 @@ def adapt(
         guides: The frozen models that the method may consult; `()` for none.
         classes: Names for the model's outputs, in order.
         check: Class folders on which to measure accuracy before and after. They affect nothing.
-        options: The method's own settings, such as `epochs`.
+        report: An HTML file to write, which shows what changed. It holds some of the images.
+        options: The method's own settings, such as `epochs`; `preset="paper"` for its paper's.
     """
     started = time.monotonic()
-    if method not in METHODS:
-        raise ZooError(f"There is no method {method!r}; choose from {listing(METHODS)}.")
-    settings = with_options(METHODS[method], options)
-    chosen_guides = _checked_guides(method, guides)
+    settings, chosen_guides = method_settings(method, guides, **options)
     names = class_names(model) if classes is None else checked_names(model, classes)
     if len(names) < 2:
         raise ZooError("The model has one output; adaptation needs one for each of two classes.")
-    truth = None if check is None else read_truth(names, check)
+    truth = None if check is None else by_class_name(names, find_labelled(check))
+    report_path = None if report is None else check_report_path(report)
 
-    with seeded(seed):
-        runtime = Runtime.detect()
+    runtime = Runtime.detect()
+    with seeded(seed):  # Apart, since a loader that shuffles draws random numbers too.
         images = read_images(target_loader, preprocessing_of(model))
+    with seeded(seed):
         network = Network(model, images.preprocessing, runtime)
         config_of(network.model)["label_names"] = names
         before = truth and score(network.model, truth)
@@ -86,25 +89,41 @@ def adapt(
         else None,
         seconds=round(time.monotonic() - started, 1),
     )
+    if report_path:
+        source = Network(model, images.preprocessing, runtime)
+        sides = (source, outcome.before), (network, outcome.after)
+        write_report(report_path, record, images, names, *sides)
     with uninterrupted():
         model.load_state_dict(changes, strict=False)
+        if changes:  # An examiner belongs to the weights that it was trained beside.
+            vars(model).pop("examiner", None)
         if classes is not None:
             config_of(model)["label_names"] = names
         vars(model)["adaptation"] = record
         return model.eval()
 
 
-def _checked_guides(method: str, guides: Sequence[str] | None) -> tuple[str, ...]:
-    usable = METHODS[method].usable_guides
-    if guides is None:
-        return METHODS[method].default_guides
+def method_settings(
+    name: str, guides: Sequence[str] | None, *, preset: str | None = None, **options: Any
+) -> tuple[Method, tuple[str, ...]]:
+    """The method with its options applied, and the guides that it is to use."""
+    if name not in METHODS:
+        raise ZooError(f"There is no method {name!r}; choose from {listing(METHODS)}.")
+    method = METHODS[name]
+    if preset is not None:
+        if preset != "paper" or not method.paper:
+            raise ZooError(
+                f"Method {name} has no preset {preset!r}; published methods have 'paper'."
+            )
+        method = with_options(method, method.paper)
+    guides = method.default_guides if guides is None else guides
     guides = [guides] if isinstance(guides, str) else guides
-    if unknown := [guide for guide in guides if guide not in usable]:
+    if unknown := [guide for guide in guides if guide not in method.usable_guides]:
         raise ZooError(
-            f"Method {method} cannot use the guide {listing(unknown)}; "
-            f"it takes {listing(usable) or 'none'}."
+            f"Method {name} cannot use the guide {listing(unknown)}; "
+            f"it takes {listing(method.usable_guides) or 'none'}."
         )
-    return tuple(guide for guide in usable if guide in guides)
+    return with_options(method, options), tuple(g for g in method.usable_guides if g in guides)
 
 
 def _shares(labels: Tensor, names: list[str]) -> dict[str, float]:

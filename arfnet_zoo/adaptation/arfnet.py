@@ -1,46 +1,87 @@
 """ARFNet (Shao, Zhang and Wang): SHOT with dynamic centroids, self-distillation and contrast."""
 
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from arfnet_zoo.adaptation.guides import CLIPS, NEUTRAL_NAMES, name_cosines
 from arfnet_zoo.adaptation.job import Job
-from arfnet_zoo.adaptation.losses import global_local_contrast, self_distillation
+from arfnet_zoo.adaptation.losses import (
+    global_local_contrast,
+    mutual_information,
+    self_distillation,
+)
 from arfnet_zoo.adaptation.shot import Shot, ShotObjective
 from arfnet_zoo.data.views import local
 from arfnet_zoo.engine.feed import Feed
 from arfnet_zoo.engine.head import fit_head
 from arfnet_zoo.engine.loop import Objective
 from arfnet_zoo.engine.network import Output
-from arfnet_zoo.errors import ZooError
+from arfnet_zoo.errors import ZooError, listing
+from arfnet_zoo.models.text import LOGIT_SCALE
 
 
 @dataclass(frozen=True, kw_only=True)
 class Arfnet(Shot):
-    """Eq. 8 of the paper, with a weight for each term."""
+    """Eq. 8 of the paper, with a weight for each term.
+
+    Attributes:
+        teacher: With the CLIP guide, which one: `b32` (ARFNet-B32) or `rn50` (ARFNet-RN).
+    """
+
+    usable_guides: ClassVar[tuple[str, ...]] = ("clip",)
+    paper: ClassVar[dict[str, Any]] = {
+        **Shot.paper,
+        "epochs": 100,
+        "lr": 3e-2,
+        "ce_weight": 1.0,
+        "kd_weight": 1.0,
+        "gac_weight": 0.5,
+    }
 
     centroid_momentum: float = 0.1
     kd_weight: float = 0.1
     gac_weight: float = 0.1
     temperature: float = 0.07
+    teacher: str = "b32"
+    teacher_mi_weight: float = 1.0
+    teacher_ce_weight: float = 0.4
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if not self.temperature:
             raise ZooError("temperature is 0; it must be positive.")
+        if self.teacher not in CLIPS:
+            raise ZooError(f"teacher is {self.teacher!r}; choose from {listing(CLIPS)}.")
 
     def objective(self, job: Job, feed: Feed, start: Output) -> Objective:
         if not start.descriptors:
             job.notes.append("Self-distillation was left out: the model has no attention modules.")
-        return ArfnetObjective(self, feed, start)
+        return ArfnetObjective(self, feed, start, self._teacher_logits(job))
+
+    def _teacher_logits(self, job: Job) -> Tensor | None:
+        if "clip" not in job.guides:
+            return None
+        clip, runtime = CLIPS[self.teacher], job.network.runtime
+        embeddings = clip.name_embeddings(job.names + NEUTRAL_NAMES, runtime)
+        cosines = name_cosines(clip.features(job.images, runtime), embeddings)
+        if cosines is None:
+            raise ZooError(
+                "CLIP does not see the class names in the images, so it cannot teach; "
+                "give descriptive names (classes=, --classes) or use no guide."
+            )
+        job.notes.append(f"A frozen {clip.title} taught the model from the class names.")
+        return LOGIT_SCALE * cosines.to(runtime.device)
 
 
 class ArfnetObjective(ShotObjective):
-    def __init__(self, settings: Arfnet, feed: Feed, start: Output) -> None:
+    def __init__(self, settings: Arfnet, feed: Feed, start: Output, clip: Tensor | None) -> None:
         super().__init__(settings, feed, start)
         self.settings = settings
+        self.clip_less_source = None if clip is None else clip - start.logits
         distilled = start.descriptors if settings.kd_weight else []
         self.projections = nn.ModuleList(_projection(d, start.logits) for d in distilled)
         if settings.gac_weight:
@@ -53,13 +94,20 @@ class ArfnetObjective(ShotObjective):
         stage_logits = [project(descriptor) for project, descriptor in stages]
         loss = self.settings.kd_weight * self_distillation(output.logits, stage_logits)
         if self.settings.gac_weight:
-            whole, part = _directions(output.features), _directions(self.local_feed(indices).features)
-            self.bank[:, indices] = torch.stack([whole, part]).detach()
-            contrast = global_local_contrast(
-                part, whole, self.bank, indices, self.settings.temperature
-            )
-            loss = loss + self.settings.gac_weight * contrast
+            loss = loss + self.settings.gac_weight * self._contrast(indices, output)
+        if self.clip_less_source is not None:
+            # ProDe's teacher: CLIP, corrected by how far the student has moved from the source.
+            teacher = self.clip_less_source[indices] + output.logits.detach()
+            shared = mutual_information(output.logits, teacher)
+            wrong = F.cross_entropy(output.logits, teacher.argmax(1))
+            loss = loss - self.settings.teacher_mi_weight * shared
+            loss = loss + self.settings.teacher_ce_weight * wrong
         return loss
+
+    def _contrast(self, indices: Tensor, output: Output) -> Tensor:
+        whole, part = _directions(output.features), _directions(self.local_feed(indices).features)
+        self.bank[:, indices] = torch.stack([whole, part]).detach()
+        return global_local_contrast(part, whole, self.bank, indices, self.settings.temperature)
 
 
 def _directions(features: Tensor) -> Tensor:

@@ -6,7 +6,6 @@ from typing import Any
 import timm
 import torch
 import torch.nn.functional as F
-from timm.models.vision_transformer import checkpoint_filter_fn
 from torch import Tensor
 
 from arfnet_zoo.data.images import ImageSet, resize
@@ -17,16 +16,19 @@ from arfnet_zoo.engine.fast import use_plain_attention
 from arfnet_zoo.engine.feed import encode
 from arfnet_zoo.models.catalogue import trunk_config
 from arfnet_zoo.models.text import embed_names
+from arfnet_zoo.models.weights import in_timm_names
 from arfnet_zoo.progress import log
 from arfnet_zoo.runtime import Runtime
 
 _SIZE = (224, 224)
-_CLIP = "arfnet_clip_b32"
+_NAME_MARGIN = 0.015
+# Names that describe nothing. Real names must fit the images better than these do.
+NEUTRAL_NAMES = ["thing", "object", "class 1", "type b", "sample", "unknown", "image", "SKU-1832"]
 
 
 @dataclass(frozen=True)
 class Guide:
-    """A timm vision transformer, and where its weights are."""
+    """A timm model, and where its weights are. A CLIP also names the zoo's own architecture."""
 
     title: str
     model: str
@@ -34,6 +36,7 @@ class Guide:
     filename: str
     megabytes: int
     arguments: dict[str, Any] = field(default_factory=dict)
+    architecture: str = ""
 
     def fetch(self) -> dict[str, Tensor]:
         if not is_cached(self.hub_id, self.filename):
@@ -51,7 +54,7 @@ class Guide:
         """`[N, D]` unit-length features, on the CPU."""
         # Built without storage, since initialising weights takes longer than loading them.
         model: Any = timm.create_model(self.model, device="meta", **self.arguments)
-        model.load_state_dict(checkpoint_filter_fn(self.fetch(), model), assign=True)
+        model.load_state_dict(in_timm_names(self.fetch(), model), assign=True)
         use_plain_attention(model.eval().to(runtime.device, runtime.dtype), runtime)
         preprocessing = Preprocessing.from_config(model.pretrained_cfg)
 
@@ -62,7 +65,24 @@ class Guide:
         features = encode(images, encoder, runtime, f"Consulting {self.title}", uncropped)
         return F.normalize(features, dim=1).cpu()
 
+    def name_embeddings(self, names: list[str], runtime: Runtime) -> Tensor:
+        """`[K, D]` embeddings of names, to compare with a CLIP's features."""
+        return embed_names(
+            self.architecture, names, runtime.dtype if runtime.on_cpu else torch.float32
+        )
 
+
+def _clip(title: str, model: str, architecture: str, megabytes: int) -> Guide:
+    trunk = trunk_config(architecture)
+    return Guide(
+        title, model, trunk["hf_hub_id"], trunk["hf_hub_filename"], megabytes, {}, architecture
+    )
+
+
+CLIPS = {
+    "b32": _clip("CLIP", "vit_base_patch32_clip_quickgelu_224.openai", "arfnet_clip_b32", 605),
+    "rn50": _clip("CLIP RN50", "resnet50_clip.openai", "arfnet_clip_rn50", 408),
+}
 GUIDES = {
     "dinov2": Guide(
         "DINOv2",
@@ -72,16 +92,14 @@ GUIDES = {
         88,
         {"img_size": _SIZE},
     ),
-    "clip": Guide(
-        "CLIP",
-        "vit_base_patch32_clip_quickgelu_224.openai",
-        trunk_config(_CLIP)["hf_hub_id"],
-        trunk_config(_CLIP)["hf_hub_filename"],
-        605,
-    ),
+    "clip": CLIPS["b32"],
 }
 
 
-def name_embeddings(names: list[str], runtime: Runtime) -> Tensor:
-    """`[K, D]` embeddings of class names, to compare with the CLIP guide's features."""
-    return embed_names(_CLIP, names, runtime.dtype if runtime.on_cpu else torch.float32)
+def name_cosines(features: Tensor, embeddings: Tensor) -> Tensor | None:
+    """`[N, K]` cosines to the class names, whose embeddings come before those of `NEUTRAL_NAMES`.
+
+    `None` if the names mean nothing here. CLIP would still label consistently, only not rightly.
+    """
+    cosines, neutral = (features @ embeddings.T).tensor_split([-len(NEUTRAL_NAMES)], 1)
+    return cosines if (cosines.amax(1) - neutral.amax(1)).median() >= _NAME_MARGIN else None

@@ -1,7 +1,7 @@
 """What a method is given, and what it hands back."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar, Protocol
+from typing import Any, ClassVar, Protocol
 
 from torch import Tensor
 
@@ -32,7 +32,8 @@ class Outcome:
 class Method(Protocol):
     """A frozen dataclass of settings that can carry out a job."""
 
-    __dataclass_fields__: ClassVar[dict]  # type: ignore[type-arg]
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+    paper: ClassVar[dict[str, Any]]
     default_guides: ClassVar[tuple[str, ...]]
     usable_guides: ClassVar[tuple[str, ...]]
 

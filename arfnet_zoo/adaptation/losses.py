@@ -44,3 +44,28 @@ def global_local_contrast(
     similarity = torch.einsum("bd,vnd->bvn", local, bank) / temperature
     own = F.one_hot(indices.to(bank.device), bank.shape[1]).bool()[:, None]
     return (similarity.masked_fill(own, -torch.inf).logsumexp((1, 2)) - positive).mean()
+
+
+def mutual_information(logits: Tensor, teacher_logits: Tensor) -> Tensor:
+    """The information, in nats, that two models' `[B, K]` predictions share over a batch."""
+    joint = logits.softmax(1).T @ teacher_logits.softmax(1) / len(logits)
+    independent = joint.sum(1, keepdim=True) * joint.sum(0)
+    return (joint * (joint.clamp_min(1e-12).log() - independent.clamp_min(1e-24).log())).sum()
+
+
+def correlation_consistency(features: Tensor, closeness: Tensor, own_closeness: Tensor) -> Tensor:
+    """CIN Eq. 7 to 9 as a mean over the `[B, B]` pairs of a batch.
+
+    The examiner's correlation is the chance that an image is closer to the anchor than the anchor's
+    own augmented view, whose closeness is `own_closeness` (`[B]`). That is a half for an equally
+    close image, so it is doubled and capped. The network's is the cosine of its `[B, D]` features,
+    with negative values raised to zero. Both then run from 0 to 1.
+    """
+    examined = (2 * (closeness - own_closeness[:, None]).sigmoid()).clamp(max=1)
+    directions = F.normalize(features, dim=1)
+    return F.mse_loss((directions @ directions.T).clamp_min(0), examined)
+
+
+def attention_consistency(weights: Tensor, examiner_weights: Tensor) -> Tensor:
+    """CIN Eq. 10 as a mean over the two networks' `[B, C]` attention weights."""
+    return F.mse_loss(weights, examiner_weights)

@@ -1,7 +1,7 @@
 """SHOT (Liang et al., 2020), the baseline that the other published methods extend."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch.nn.functional as F
 from torch import Tensor
@@ -28,7 +28,17 @@ class Shot(Schedule):
 
     default_guides: ClassVar[tuple[str, ...]] = ()
     usable_guides: ClassVar[tuple[str, ...]] = ()
+    paper: ClassVar[dict[str, Any]] = {
+        "epochs": 15,
+        "optimizer": "sgd",
+        "lr": 1e-2,
+        "trunk_lr_scale": 0.1,
+        "max_gradient_norm": 0.0,
+        "freeze": 0,
+        "relabel": True,
+    }
 
+    epochs: int = 5
     im_weight: float = 1.0
     ce_weight: float = 0.3
     centroid_momentum: float = 0.0

@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import typer
 
-from arfnet_zoo.cli import fitting, using, zoo
+from arfnet_zoo.cli import fitting, research, using, zoo
 from arfnet_zoo.errors import ZooError
 from arfnet_zoo.progress import log
 
@@ -24,6 +24,7 @@ app.command()(fitting.adapt)
 app.command()(using.predict)
 app.command()(using.evaluate)
 app.command()(zoo.publish)
+app.command()(research.benchmark)
 
 
 class _StandardError(logging.Handler):

@@ -11,11 +11,13 @@ from arfnet_zoo.hub.loading import model_folder
 from arfnet_zoo.outputs import check_model_output
 
 
-def demo() -> None:
+def demo(
+    report: Annotated[Path | None, Option(help="Also write the HTML report to this file.")] = None,
+) -> None:
     """Train on printed digits, adapt to handwritten ones, and show the accuracy."""
     from arfnet_zoo.demo import run_demo
 
-    run_demo()
+    run_demo(report)
 
 
 def train(
@@ -25,13 +27,18 @@ def train(
     epochs: options.Epochs = None,
     freeze: options.Freeze = None,
     input_size: Annotated[int | None, Option(help="The side of the input, in pixels.")] = None,
+    examiner: Annotated[
+        bool, Option("--examiner", help="Also train an examiner for --method cin.")
+    ] = False,
     seed: options.Seed = 0,
     assignments: options.Settings = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Train a source model on class folders."""
     _check_output(output, model, overwrite)
-    settings = options.settings(assignments, epochs=epochs, freeze=freeze, seed=seed)
+    settings = options.settings(
+        assignments, epochs=epochs, freeze=freeze, seed=seed, examiner=examiner
+    )
     loaded = arfnet_zoo.load(model, input_size=input_size)
     arfnet_zoo.train(loaded, labelled_dir, **settings)
     arfnet_zoo.save(loaded, output, overwrite=overwrite)
@@ -51,18 +58,23 @@ def adapt(
     check: Annotated[
         Path | None, Option(help="Class folders to measure accuracy on; never trained on.")
     ] = None,
+    report: Annotated[bool, Option(help="Write OUTPUT.report.html beside the model.")] = True,
+    preset: options.Preset = None,
     freeze: options.Freeze = None,
     seed: options.Seed = 0,
     assignments: options.Settings = None,
     overwrite: options.Overwrite = False,
 ) -> None:
     """Adapt a model to a folder of unlabelled images."""
-    _check_output(output, model, overwrite)
+    path = _check_output(output, model, overwrite)
+    report_path = path.with_name(f"{path.name}.report.html") if report else None
     settings = options.settings(
         assignments,
         method=method,
         guides=options.guide_names(guides),
         check=check,
+        report=report_path,
+        preset=preset,
         epochs=epochs,
         freeze=freeze,
         seed=seed,
@@ -70,8 +82,10 @@ def adapt(
     loaded = arfnet_zoo.adapt(arfnet_zoo.load(model, classes=classes), folder, **settings)
     arfnet_zoo.save(loaded, output, overwrite=overwrite)
     print(f"{loaded.adaptation}\nSaved in {output}")
+    if report:
+        print(f"Report: {report_path}")
 
 
-def _check_output(output: Path, model: str, overwrite: bool) -> None:
+def _check_output(output: Path, model: str, overwrite: bool) -> Path:
     folder = model_folder(model)
-    check_model_output(output, overwrite=overwrite, inputs=[folder] if folder else [])
+    return check_model_output(output, overwrite=overwrite, inputs=[folder] if folder else [])

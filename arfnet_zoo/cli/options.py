@@ -23,6 +23,7 @@ Epochs = Annotated[int | None, Option(help="Passes of training over the images."
 Freeze = Annotated[
     int | None, Option(help="Stages to freeze and cache, 0 to 3. [default: 3 on a CPU, else 0]")
 ]
+Preset = Annotated[str | None, Option(help="paper: the method's published settings.")]
 Seed = Annotated[int, Option(help="The random seed.")]
 Settings = Annotated[
     list[str] | None,

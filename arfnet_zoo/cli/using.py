@@ -30,7 +30,9 @@ def predict(
 ) -> None:
     """Classify images, as CSV with the columns path, label and score."""
     if output is None:
-        write_predictions(stream_predictions(arfnet_zoo.load(model, classes=classes), images), sys.stdout)
+        write_predictions(
+            stream_predictions(arfnet_zoo.load(model, classes=classes), images), sys.stdout
+        )
         return
     if output.suffix.lower() in EXTENSIONS:
         raise ZooError(f"{str(output)!r} is an image's name; give a .csv file.")

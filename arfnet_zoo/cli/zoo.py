@@ -18,8 +18,8 @@ def list_models() -> None:
     for name, trunk in TRUNKS.items():
         classes = "1000 (ImageNet)" if trunk["num_classes"] else "yours (--classes)"
         source = trunk["hf_hub_id"].partition("@")[0]
-        size = PARAMETERS[name.partition(".")[0]]
-        table.add_row(name, classes, f"{size / 1e6:.1f}M", source, "not measured")
+        size = f"{PARAMETERS[name.partition('.')[0]] / 1e6:.1f}M"
+        table.add_row(name, classes, size, source, "not measured")
     for name, config in source_checkpoints().items():
         accuracy = ", ".join(f"{on} {value:.1%}" for on, value in config["accuracy"].items())
         size = f"{config['parameters'] / 1e6:.1f}M"

@@ -24,7 +24,7 @@ Items = PathLike | Image.Image | Iterable[PathLike | Image.Image]
 
 def find_images(folder: PathLike) -> list[Path]:
     """Every image under a folder, at any depth, in name order."""
-    found = list(_walk(_existing_folder(folder), frozenset()))
+    found = list(_walk(existing_folder(folder), frozenset()))
     if not found:
         raise ZooError(f"No images in {str(folder)!r}; give a folder of JPEG, PNG or like files.")
     return found
@@ -45,7 +45,7 @@ def expand(items: Items) -> Iterator[Item]:
 
 def find_labelled(folder: PathLike) -> dict[Path, str]:
     """Map each image under `folder/<class>/` to the name of its class."""
-    root = _existing_folder(folder)
+    root = existing_folder(folder)
     paths = find_images(root)
     if loose := [path.name for path in paths if path.parent == root]:
         raise ZooError(
@@ -59,7 +59,7 @@ def is_hidden(name: str) -> bool:
     return name.startswith(".") or name in _SYSTEM_FOLDERS
 
 
-def _existing_folder(folder: PathLike) -> Path:
+def existing_folder(folder: PathLike) -> Path:
     path = Path(folder).expanduser()
     if not path.is_dir():
         state = "is not a folder" if path.exists() else "does not exist"

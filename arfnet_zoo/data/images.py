@@ -106,7 +106,9 @@ def _collect(
             store.append(frames)
             _check_count(len(store))
             paths += [item if isinstance(item, Path) else None for item in items]
-            digests += [hashlib.sha256(frame.contiguous().numpy().data).digest() for frame in frames]
+            digests += [
+                hashlib.sha256(frame.contiguous().numpy().data).digest() for frame in frames
+            ]
             advance(len(items))
     if not digests:
         raise ZooError("The loader yielded no images; check that it is not empty.")

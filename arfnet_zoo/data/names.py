@@ -30,7 +30,7 @@ def class_list(classes: Classes) -> list[str]:
 
 
 def match_classes(found: Iterable[str], known: Sequence[str]) -> dict[str, int]:
-    """The output index of each folder name, forgiving case and spacing where that is unambiguous."""
+    """The output index of each folder name, forgiving case and spacing where unambiguous."""
     exact = {name: index for index, name in enumerate(known)}
     loose: dict[str, set[int]] = {}
     for index, name in enumerate(known):

@@ -113,4 +113,5 @@ class Preprocessing:
 
 def _offset(scaled: int, frame: int, crop: int) -> int:
     """Where the frame starts, so that its centre crop lands exactly where timm's does."""
-    return round((scaled - crop) / 2) - (frame - crop) // 2
+    start = round((scaled - crop) / 2) if scaled >= crop else -((crop - scaled) // 2)
+    return start - (frame - crop) // 2

@@ -21,7 +21,9 @@ _MOST_THREADS = 16
 class FrameReader:
     """Batches of `(items, frames)`. `skipped` names each unreadable image with its cause."""
 
-    def __init__(self, items: Iterable[Item], preprocessing: Preprocessing, batch_size: int) -> None:
+    def __init__(
+        self, items: Iterable[Item], preprocessing: Preprocessing, batch_size: int
+    ) -> None:
         self._items = items
         self._preprocessing = preprocessing
         self._batch_size = batch_size

@@ -18,7 +18,7 @@ def working_copy(model: nn.Module, runtime: Runtime) -> nn.Module:
     copied = copy.deepcopy(model).eval().to(runtime.device, torch.float32)
     copied.zero_grad()
     use_plain_attention(copied, runtime)
-    return copied.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    return copied.to(memory_format=torch.channels_last)
 
 
 def use_plain_attention(model: nn.Module, runtime: Runtime) -> None:
@@ -31,7 +31,9 @@ def use_plain_attention(model: nn.Module, runtime: Runtime) -> None:
 
 def probe_input(preprocessing: Preprocessing, runtime: Runtime, count: int = 1) -> Tensor:
     """A fixed input for checking that a rearranged model still computes the same thing."""
-    noise = torch.randn(count, *preprocessing.input_size, generator=torch.Generator().manual_seed(0))
+    noise = torch.randn(
+        count, *preprocessing.input_size, generator=torch.Generator().manual_seed(0)
+    )
     return noise.to(runtime.device, memory_format=torch.channels_last)
 
 

@@ -1,6 +1,7 @@
 """The one training loop."""
 
 from dataclasses import dataclass, fields
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,10 +11,10 @@ from arfnet_zoo.engine.network import Network
 from arfnet_zoo.errors import ZooError
 from arfnet_zoo.models import ARFClip
 from arfnet_zoo.models.metadata import output_layers
+from arfnet_zoo.models.staged import STAGES
 from arfnet_zoo.progress import progress
 
 _RATES = {"adamw": 1e-3, "sgd": 1e-2}
-_MAX_GRADIENT_NORM = 5.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +24,7 @@ class Schedule:
     Attributes:
         lr: The rate for attention, fusion and a method's own layers.
         trunk_lr_scale: The share of `lr` for trunk and head; by default, the architecture's.
+        max_gradient_norm: Longer gradients are scaled down to this; 0 leaves them alone.
         freeze: How many of the four stages to freeze and cache; by default 3 on a CPU, else 0.
     """
 
@@ -32,6 +34,7 @@ class Schedule:
     lr: float | None = None
     trunk_lr_scale: float | None = None
     weight_decay: float = 1e-3
+    max_gradient_norm: float = 5.0
     freeze: int | None = None
 
     def __post_init__(self) -> None:
@@ -39,10 +42,12 @@ class Schedule:
             value = getattr(self, setting.name)
             if isinstance(value, int | float) and not value >= 0:
                 raise ZooError(f"{setting.name} is {value}; it must be zero or more.")
-        if not isinstance(self.epochs, int):
-            raise ZooError(f"epochs is {self.epochs!r}; give a whole number.")
-        if not isinstance(self.batch_size, int) or self.batch_size < 2:
-            raise ZooError(f"batch_size is {self.batch_size!r}; give a whole number from 2 up.")
+        if self.batch_size < 2:
+            raise ZooError(f"batch_size is {self.batch_size}; it must be at least 2.")
+        if self.freeze is not None and self.freeze >= STAGES:
+            raise ZooError(
+                f"freeze is {self.freeze}; give a number of stages from 0 to {STAGES - 1}."
+            )
         if self.optimizer not in _RATES:
             raise ZooError(f"optimizer is {self.optimizer!r}; use adamw or sgd.")
 
@@ -74,6 +79,7 @@ def fit(network: Network, objective: Objective, count: int, schedule: Schedule, 
     steps = max(min(-(-count // schedule.batch_size), count // 2), 1)
     total = max(steps * schedule.epochs, 1)
     rates = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda s: (1 + 10 * s / total) ** -0.75)
+    longest = schedule.max_gradient_norm or torch.inf
     with progress(title, count * schedule.epochs) as advance:
         for epoch in range(schedule.epochs):
             with torch.no_grad():
@@ -81,7 +87,7 @@ def fit(network: Network, objective: Objective, count: int, schedule: Schedule, 
             _enter_training(network, objective)
             for indices in torch.randperm(count).tensor_split(steps):
                 objective(indices).backward()
-                if not nn.utils.clip_grad_norm_(parameters, _MAX_GRADIENT_NORM).isfinite():
+                if not nn.utils.clip_grad_norm_(parameters, longest).isfinite():
                     raise ZooError("Training diverged; lower the learning rate (lr).")
                 optimizer.step()
                 optimizer.zero_grad()
@@ -116,7 +122,10 @@ def _optimizer(network: Network, objective: Objective, schedule: Schedule) -> to
 
     rate = _RATES[schedule.optimizer] if schedule.lr is None else schedule.lr
     scale = _trunk_scale(model) if schedule.trunk_lr_scale is None else schedule.trunk_lr_scale
-    groups = [{"params": new}, {"params": [*trunk, *pretrained], "lr": rate * scale}]
+    groups: list[dict[str, Any]] = [
+        {"params": new},
+        {"params": [*trunk, *pretrained], "lr": rate * scale},
+    ]
     if schedule.optimizer == "sgd":
         return torch.optim.SGD(
             groups, rate, momentum=0.9, nesterov=True, weight_decay=schedule.weight_decay

@@ -81,8 +81,6 @@ class Network:
         """Freeze the stem and the first stages: by default three on a CPU and none elsewhere."""
         if stages is None:
             stages = STAGES - 1 if self.runtime.on_cpu else 0
-        if stages not in range(STAGES):
-            raise ZooError(f"freeze is {stages}; give a number of stages from 0 to {STAGES - 1}.")
         self.frozen = [module for stage in self.stages[:stages] for module in stage]
         if stages and not self._can_replay():
             log.warning("This architecture cannot be split into stages; all of it is trained.")

@@ -16,7 +16,7 @@ from arfnet_zoo.errors import ZooError, first_line, listing
 from arfnet_zoo.models import ARFClip
 from arfnet_zoo.models.metadata import config_of, configure
 from arfnet_zoo.models.text import build_classifier
-from arfnet_zoo.outputs import CONFIG_FILE, WEIGHTS_FILE
+from arfnet_zoo.outputs import CONFIG_FILE, EXAMINER_FILE, WEIGHTS_FILE
 from arfnet_zoo.record import Adaptation
 
 FORMAT_VERSION = 1
@@ -32,13 +32,9 @@ def load(source: PathLike, *, classes: Classes | None = None, **preprocessing: A
     names = None if classes is None else class_list(classes)
     name = str(source)
     if name.startswith(("hf-hub:", "hf_hub:")):
-        hub_id = parse_model_name(name)[1]
-        # Both files come from one commit, even if the repository is being updated.
-        folder = download(hub_id, CONFIG_FILE).parent
-        download(f"{hub_id.partition('@')[0]}@{folder.name}", WEIGHTS_FILE)
+        model = load_folder(_download_folder(parse_model_name(name)[1]))
+    elif (folder := model_folder(source)) is not None:
         model = load_folder(folder)
-    elif (folder_or_none := model_folder(source)) is not None:
-        model = load_folder(folder_or_none)
     else:
         model = _load_named(name)
     if names is not None and isinstance(model, ARFClip):
@@ -75,12 +71,24 @@ def load_folder(folder: Path) -> nn.Module:
         ) from error
     if section.get("adaptation"):
         vars(model)["adaptation"] = Adaptation(**section["adaptation"])
+    if section.get("examiner"):
+        vars(model)["examiner"] = read_weights(folder / EXAMINER_FILE)
     return model.eval()
 
 
 def origin(model: nn.Module) -> list[str]:
     """The folder or file that a model was loaded from, which no output may replace."""
     return [file] if (file := config_of(model).get("file")) else []
+
+
+def _download_folder(hub_id: str) -> Path:
+    config = download(hub_id, CONFIG_FILE)
+    # The cache names the folder after the commit, which keeps all the files to one version.
+    pinned = f"{hub_id.partition('@')[0]}@{config.parent.name}"
+    download(pinned, WEIGHTS_FILE)
+    if _read_config(config.parent).get(SECTION, {}).get("examiner"):
+        download(pinned, EXAMINER_FILE)
+    return config.parent
 
 
 def _read_config(folder: Path) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import shutil
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 from timm.models._hub import save_config_for_hf
-from torch import nn
+from torch import Tensor, nn
 
 from arfnet_zoo.data.files import PathLike
 from arfnet_zoo.errors import ZooError, first_line
@@ -23,7 +24,14 @@ from arfnet_zoo.models.metadata import (
     output_layers,
     preprocessing_of,
 )
-from arfnet_zoo.outputs import CARD_FILE, CONFIG_FILE, WEIGHTS_FILE, atomic, check_model_output
+from arfnet_zoo.outputs import (
+    CARD_FILE,
+    CONFIG_FILE,
+    EXAMINER_FILE,
+    WEIGHTS_FILE,
+    atomic,
+    check_model_output,
+)
 
 
 def save(model: nn.Module, folder: PathLike, *, overwrite: bool = False) -> Path:
@@ -39,18 +47,24 @@ def write_folder(model: nn.Module, folder: Path, hub_id: str | None = None) -> N
         raise ZooError("Only models made by load() or timm.create_model() can be saved.")
     folder.mkdir()
     config = _write_config(model, folder / CONFIG_FILE)
-    state = {
+    _write_weights(model.state_dict(), folder / WEIGHTS_FILE)
+    if config[SECTION]["examiner"]:
+        _write_weights(vars(model)["examiner"], folder / EXAMINER_FILE)
+    (folder / CARD_FILE).write_text(model_card(config, hub_id), encoding="utf-8")
+    _check_reloads(model, folder)
+
+
+def _write_weights(state: dict[str, Tensor], path: Path) -> None:
+    dense = {
         key: value.to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for key, value in model.state_dict().items()
+        for key, value in state.items()
     }
     try:
-        save_file(state, folder / WEIGHTS_FILE, metadata={"format": "pt"})
+        save_file(dense, path, metadata={"format": "pt"})
     except SafetensorError as error:
         raise ZooError(f"Saving failed ({first_line(error)}); check the free space.") from error
     # safetensors creates its file for the owner alone, whatever the umask.
-    (folder / WEIGHTS_FILE).chmod((folder / CONFIG_FILE).stat().st_mode)
-    (folder / CARD_FILE).write_text(model_card(config, hub_id), encoding="utf-8")
-    _check_reloads(model, folder)
+    shutil.copymode(path.with_name(CONFIG_FILE), path)
 
 
 def _write_config(model: Any, path: Path) -> dict[str, Any]:
@@ -71,6 +85,7 @@ def _write_config(model: Any, path: Path) -> dict[str, Any]:
     config[SECTION] = {
         "format_version": FORMAT_VERSION,
         "adaptation": asdict(adaptation) if adaptation else None,
+        "examiner": bool(vars(model).get("examiner")),
     }
     path.write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
     return config

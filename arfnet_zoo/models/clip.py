@@ -66,11 +66,11 @@ class ARFClipResNet(ARFClip, ByobNet):  # type: ignore[misc]
         self._add_classifier(embedding_size, num_classes)
 
     def _stem(self, images: Tensor) -> tuple[Tensor, Tensor | None]:
-        return self.stem.forward_intermediates(images)  # type: ignore[operator]
+        return self.stem.forward_intermediates(images)
 
     def _units(self) -> list[nn.Module]:
         return list(self.stages)
 
     def _set_pool(self, global_pool: str) -> None:
-        self.head.reset(pool_type=global_pool)
+        vars(self.head)["pool_type"] = global_pool
         self.global_pool = global_pool

@@ -110,7 +110,7 @@ def configure(
 
 def _imagenet_names() -> list[str]:
     info = ImageNetInfo()
-    names = info.label_descriptions()
+    names = list(info.label_descriptions())
     return [
         f"{name} ({synset})" if names.count(name) > 1 else name
         for name, synset in zip(names, info.label_names(), strict=True)

@@ -1,5 +1,6 @@
 """What every ARFNet shares: a timm trunk with an attention-fusion block after each stage."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -80,9 +81,7 @@ class ARFNet(nn.Module):
                 yield x
 
     def forward_features(self, x: Tensor) -> Tensor:
-        for x in self._walk(x):  # noqa: B020
-            pass
-        return self._finish(x)
+        return self._finish(deque(self._walk(x), maxlen=1).pop())
 
     def forward(self, x: Tensor) -> Tensor:
         return self.forward_head(self.forward_features(x))  # type: ignore[operator]
@@ -141,7 +140,9 @@ class ARFNet(nn.Module):
         """For layer-wise rate decay, put each block in the group of the unit that it follows."""
         trunk = super().group_matcher(coarse)  # type: ignore[misc]
         names = {module: name for name, module in self.named_modules()}
-        follows = {f"{names[block]}.": f"{names[unit]}." for *_, unit, block in self.stage_modules()}
+        follows = {
+            f"{names[block]}.": f"{names[unit]}." for *_, unit, block in self.stage_modules()
+        }
         groups = group_parameters(self, trunk, reverse=True)
 
         def group_of(name: str) -> int:

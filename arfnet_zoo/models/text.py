@@ -23,7 +23,7 @@ TEMPLATES = (
     "{}",
 )
 _MOST_PROMPTS = 1024
-_LOGIT_SCALE = 100.0
+LOGIT_SCALE = 100.0
 _TOWER_KEYS = ("token_embedding", "positional_embedding", "transformer", "ln_final", "text_proj")
 
 
@@ -67,7 +67,7 @@ def _embed_text(architecture: str, texts: Sequence[str], dtype: torch.dtype) -> 
 def build_classifier(model: ARFClip, names: Sequence[str]) -> None:
     """Give a CLIP model the zero-shot classifier for these names."""
     config = config_of(model)
-    weight = embed_names(config["architecture"], names) * (_LOGIT_SCALE / EMBEDDING_LENGTH)
+    weight = embed_names(config["architecture"], names) * (LOGIT_SCALE / EMBEDDING_LENGTH)
     model.reset_classifier(len(names))
     model.classifier.load_state_dict({"weight": weight, "bias": torch.zeros(len(names))})
     config["label_names"] = list(names)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from arfnet_zoo.models.staged import ARFNet
 
 
-class ARFResNet(ARFNet, ResNet):  # type: ignore[misc]
+class ARFResNet(ARFNet, ResNet):
     """A ResNet with attention and fusion after each of its four stages."""
 
     def __init__(self, **kwargs: Any) -> None:

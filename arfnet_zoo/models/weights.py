@@ -14,7 +14,7 @@ def complete_state(state: dict[str, Tensor], model: Any) -> dict[str, Tensor]:
     """timm's checkpoint filter. timm itself stops being strict when `num_classes` differs."""
     own, config = model.state_dict(), model.pretrained_cfg
     is_trunk = not any(key.startswith("arf.") for key in state)
-    state = _in_timm_names(state, model)
+    state = in_timm_names(state, model)
     if is_trunk:
         state |= {key: value for key, value in own.items() if key.startswith("arf.")}
         changes = CHECKPOINTS / f"{config['architecture']}.{config.get('tag')}" / CHANGES_FILE
@@ -38,7 +38,8 @@ def complete_state(state: dict[str, Tensor], model: Any) -> dict[str, Tensor]:
     return state
 
 
-def _in_timm_names(state: dict[str, Tensor], model: Any) -> dict[str, Tensor]:
+def in_timm_names(state: dict[str, Tensor], model: Any) -> dict[str, Tensor]:
+    """A checkpoint under the model's own key names, which open_clip's files do not use."""
     if isinstance(model, vision_transformer.VisionTransformer):
         return vision_transformer.checkpoint_filter_fn(state, model)
     if isinstance(model, byobnet.ByobNet):

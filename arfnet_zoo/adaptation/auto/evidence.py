@@ -1,16 +1,14 @@
 """What the model and the guides say about the images, and how far each can be trusted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from arfnet_zoo.adaptation.auto.graph import Graph, joint_space
+from arfnet_zoo.adaptation.guides import name_cosines
 
-# Names that describe nothing. Real names must fit the images better than these do.
-NEUTRAL_NAMES = ["thing", "object", "class 1", "type b", "sample", "unknown", "image", "SKU-1832"]
-_NAME_MARGIN = 0.015
 _CLIP_AGREEMENT = (0.4, 0.55)
 _CREDIBLE_SOURCE = 0.7
 _LEAST_OVERLAP = 0.15
@@ -62,24 +60,24 @@ def weigh(seen: Observations, judge: Graph) -> Opinion:
     source = calibrate(seen.logits, judge)
     labels = source.argmax(1)
     trust = judge.agreement(labels)
+    alone = Opinion(source.log_softmax(1), trust, trust)
     if seen.names is None:
-        return Opinion(source.log_softmax(1), trust, trust)
+        return alone
 
-    count = source.shape[1]
-    cosines, neutral = (seen.guides["clip"] @ seen.names.T).tensor_split([count], 1)
-    clip_trust = judge.agreement(cosines.argmax(1))
+    def without_names(reason: str) -> Opinion:
+        return replace(alone, note=f"The class names were not used: {reason}.")
+
+    if (cosines := name_cosines(seen.guides["clip"], seen.names)) is None:
+        return without_names("CLIP does not see them in the images")
+    clip_labels = cosines.argmax(1)
+    clip_trust = judge.agreement(clip_labels)
+    if trust > _CREDIBLE_SOURCE and _overlap(labels, clip_labels, source.shape[1]) < _LEAST_OVERLAP:
+        return without_names("they contradict the model's outputs")
     odds = (_odds(clip_trust) / _odds(trust)) ** 2 / 2
-    weight = odds / (1 + odds) * ramp(clip_trust, *_CLIP_AGREEMENT)
-    # Arbitrary names also get consistent labels from CLIP, just not the right ones.
-    if (cosines.amax(1) - neutral.amax(1)).median() < _NAME_MARGIN:
-        weight, note = 0.0, "The class names were not used: CLIP does not see them in the images."
-    elif trust > _CREDIBLE_SOURCE and _overlap(labels, cosines.argmax(1), count) < _LEAST_OVERLAP:
-        weight, note = 0.0, "The class names were not used: they contradict the model's outputs."
-    elif not weight:
-        note = "The class names were not used: CLIP's labels for them are erratic."
-    else:
-        note = f"CLIP's reading of the class names got {weight:.0%} of the say, the model the rest."
+    if not (weight := odds / (1 + odds) * ramp(clip_trust, *_CLIP_AGREEMENT)):
+        return without_names("CLIP's labels for them are erratic")
     joint = torch.lerp(source, calibrate(cosines, judge), weight)
+    note = f"CLIP's reading of the class names got {weight:.0%} of the say, and the model the rest."
     agreement = judge.agreement(joint.argmax(1))
     return Opinion(joint.log_softmax(1), trust, agreement, weight, clip_trust, note)
 

@@ -14,7 +14,9 @@ _WIDTH = 0.1
 _CENTROID_WEIGHT = (12.0, 20.0)
 _SHARE_WEIGHT = 1.5
 _EVENING_WEIGHT = 3.0
+_ANCHOR_WEIGHT = 0.5
 _SHRINKAGE = 3.0
+_CAUTION = 0.5
 
 
 def effective_classes(labels: Tensor) -> float:
@@ -29,23 +31,29 @@ def neighbourhood(labels: Tensor, most: int) -> int:
 
 def label_jointly(points: Tensor, opinion: Opinion) -> Tensor:
     """`[N, K]` scores from the opinion, class centroids, neighbours and estimated class shares."""
-    prior = opinion.log_probabilities
+    # Where neighbours often disagree they say little about class, so it takes more to overrule
+    # the source model.
+    caution = _CAUTION * (1 - opinion.clip_weight) * (1 - ramp(opinion.agreement, 0.8, 0.92))
+    prior = ((1 + caution) * opinion.log_probabilities).log_softmax(1)
     images, classes = prior.shape
     graph = Graph.of(points, neighbourhood(prior.argmax(1), _NEIGHBOURS), _WIDTH)
     beliefs = graph.smooth(prior.exp())
 
-    # The shares are estimated, and so is their spread. Where many classes already look about
+    # The shares are estimated, and so is their spread. Where the classes already look about
     # equally common, a thin one has probably lost images, and is helped. Otherwise it is probably
-    # rare or absent, and is held back, unless the labels are so poor that this would run away.
+    # rare or absent, and is held back. Few classes or poor labels show neither, and would run away.
+    many = ramp(classes, 3, 10)
     evenness = effective_classes(beliefs.argmax(1)) / classes
-    even = ramp(evenness, 0.75, 0.88) * ramp(classes, 3, 10) * ramp(opinion.agreement, 0.5, 0.7)
-    skewed = (1 - even) * ramp(opinion.agreement, 0.4, 0.7)
+    even = many * ramp(evenness, 0.75, 0.88) * ramp(opinion.agreement, 0.5, 0.7)
+    skewed = many * (1 - even) * ramp(opinion.agreement, 0.4, 0.7)
+    # In that case the opinion's own shares stand, or centroids would split a large class in two.
+    anchor = (1 - even) * (1 - skewed) * _ANCHOR_WEIGHT * (prior.exp().sum(0) + 0.1).log()
     centroid_weight = _CENTROID_WEIGHT[0] + even * (_CENTROID_WEIGHT[1] - _CENTROID_WEIGHT[0])
 
     counts = beliefs.sum(0)
     for _ in range(_ROUNDS):
         counts = (counts + beliefs.sum(0)) / 2
-        shares = skewed * _SHARE_WEIGHT * (counts + 0.1).log()
+        shares = anchor + skewed * _SHARE_WEIGHT * (counts + 0.1).log()
         # The added half share bounds the help, so that an absent class can stay absent.
         shares -= even * _EVENING_WEIGHT * (counts + images / classes / 2).log()
         scores = (

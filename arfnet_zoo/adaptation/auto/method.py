@@ -2,16 +2,16 @@
 
 import copy
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
-from arfnet_zoo.adaptation.auto.evidence import NEUTRAL_NAMES, Observations, Opinion, weigh
+from arfnet_zoo.adaptation.auto.evidence import Observations, Opinion, weigh
 from arfnet_zoo.adaptation.auto.graph import Graph
 from arfnet_zoo.adaptation.auto.labelling import effective_classes, label_jointly, neighbourhood
-from arfnet_zoo.adaptation.auto.teaching import teach_head
-from arfnet_zoo.adaptation.guides import GUIDES, name_embeddings
+from arfnet_zoo.adaptation.auto.teaching import scarcity, teach_head
+from arfnet_zoo.adaptation.guides import GUIDES, NEUTRAL_NAMES
 from arfnet_zoo.adaptation.job import Job, Outcome
 from arfnet_zoo.engine.feed import Feed, encode
 from arfnet_zoo.engine.loop import Schedule, fit
@@ -22,14 +22,16 @@ LEAST_IMAGES = 16
 LEAST_PER_CLASS = 3
 _WEAK_AGREEMENT = 0.6
 _LEARNABLE = 0.85
+_DOMINANT = 0.7
 
 
 @dataclass(frozen=True, kw_only=True)
 class Auto(Schedule):
-    """The schedule applies only when refitting the head is not enough; `epochs=0` changes nothing."""
+    """The schedule is for when refitting the head is not enough. `epochs=0` changes nothing."""
 
     default_guides: ClassVar[tuple[str, ...]] = tuple(GUIDES)
     usable_guides: ClassVar[tuple[str, ...]] = tuple(GUIDES)
+    paper: ClassVar[dict[str, Any]] = {}
 
     epochs: int = 3
     batch_size: int = 32
@@ -57,6 +59,11 @@ class Auto(Schedule):
         _report(job, opinion)
         if len(source) < LEAST_PER_CLASS * effective_classes(opinion.log_probabilities.argmax(1)):
             return keep(f"Fewer than {LEAST_PER_CLASS} images a class are too few to learn from.")
+        if not seen.guides and source.bincount().max() > _DOMINANT * len(source):
+            return keep(
+                "One class has most of the images. Without guides, the rest cannot be told from "
+                "variety within that class."
+            )
         scores = label_jointly(points, opinion)
         if torch.equal(scores.argmax(1), source):
             return keep("Labelling the images together confirmed every prediction.")
@@ -77,8 +84,8 @@ class Auto(Schedule):
         """Make the network give these labels, as cheaply as will do, and return its logits."""
         network, features = job.network, seen.features
         source, labels = network.head.detached(), scores.argmax(1)
-        # Only the head can be kept from forgetting a class that has no images.
-        complete = bool(labels.bincount(minlength=len(job.names)).all())
+        # Only the head can be kept from forgetting a class that has hardly any images.
+        complete = bool(scarcity(labels, len(job.names)).max() < 0.5)
         sound = complete and opinion.agreement >= _WEAK_AGREEMENT
         if sound and _held_out_fit(job, source, features, scores) < _LEARNABLE:
             network.freeze(self.freeze)
@@ -92,7 +99,9 @@ class Auto(Schedule):
             )
             source, features = network.head.detached(), feed.outputs().features.cpu()
         else:
-            job.notes.append("Only the classifier was refitted, on labels found for all images together.")
+            job.notes.append(
+                "Only the classifier was refitted, on labels found for all images together."
+            )
         head = teach_head(source, features, scores, bias=network.has_bias)
         network.set_head(head)
         return head(features)
@@ -105,7 +114,9 @@ def observe(job: Job) -> Observations:
         GUIDES[name].fetch()
     features = encode(job.images, network.snapshot(), runtime, "Running the model").cpu()
     guides = {name: GUIDES[name].features(job.images, runtime) for name in job.guides}
-    names = name_embeddings(job.names + NEUTRAL_NAMES, runtime) if "clip" in guides else None
+    names = None
+    if "clip" in guides:
+        names = GUIDES["clip"].name_embeddings(job.names + NEUTRAL_NAMES, runtime)
     return Observations(network.head.detached()(features), features, guides, names)
 
 
@@ -121,7 +132,10 @@ def _held_out_fit(job: Job, source: Head, features: Tensor, scores: Tensor) -> f
 def _report(job: Job, opinion: Opinion) -> None:
     job.evidence["source_agreement"] = opinion.source_agreement
     if opinion.clip_agreement is not None:
-        job.evidence |= {"clip_agreement": opinion.clip_agreement, "clip_weight": opinion.clip_weight}
+        job.evidence |= {
+            "clip_agreement": opinion.clip_agreement,
+            "clip_weight": opinion.clip_weight,
+        }
     if opinion.note:
         job.notes.append(opinion.note)
     if opinion.agreement < _WEAK_AGREEMENT:
