@@ -1,6 +1,6 @@
 """Train an Office-31 source checkpoint, measure it and write its folder in `hub_configs`.
 
-    python benchmarks/build_checkpoint.py arfnet50.office31_amazon path/to/office31
+python benchmarks/build_checkpoint.py arfnet50.office31_amazon path/to/office31
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Images a second in a whole-network training step: our loop against plain fp32 PyTorch.
 
-    python benchmarks/training_step.py
+python benchmarks/training_step.py
 """
 
 import argparse

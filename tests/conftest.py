@@ -1,0 +1,95 @@
+import copy
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from stand_in_hub import StandInHub
+from toys import CLASSES, tiny, write_domain
+
+from arfnet_zoo import save, train
+from arfnet_zoo.cli import main
+from arfnet_zoo.download import DownloadError, download
+from arfnet_zoo.models.catalogue import TRUNKS
+
+settings.register_profile(
+    "quick",
+    max_examples=30,
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def data():
+    if not os.environ.get("ARFNET_ZOO_DATA"):
+        pytest.skip("set ARFNET_ZOO_DATA to a folder of the benchmark images")
+    return Path(os.environ["ARFNET_ZOO_DATA"])
+
+
+@pytest.fixture(scope="session")
+def online():
+    """For tests of the real pretrained weights."""
+    try:
+        download(TRUNKS["arfnet50.tv_in1k"]["hf_hub_id"], "model.safetensors")
+    except DownloadError as error:
+        if os.environ.get("CI"):
+            raise
+        pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def source_folder(tmp_path_factory):
+    return write_domain(tmp_path_factory.mktemp("source"), shifted=False)
+
+
+@pytest.fixture(scope="session")
+def target_folder(tmp_path_factory):
+    return write_domain(tmp_path_factory.mktemp("target"), shifted=True)
+
+
+@pytest.fixture(scope="session")
+def trained(source_folder):
+    """A fresh copy of a tiny source model of any architecture, trained once."""
+    models = {}
+
+    def get(name="arfnet50"):
+        if name not in models:
+            models[name] = train(tiny(name), source_folder, epochs=0)
+            assert models[name].pretrained_cfg["label_names"] == sorted(CLASSES)
+        return copy.deepcopy(models[name])
+
+    return get
+
+
+@pytest.fixture
+def model(trained):
+    return trained()
+
+
+@pytest.fixture
+def saved(model, tmp_path):
+    return save(model, tmp_path / "source-model")
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with StandInHub(tmp_path / "hub-home") as server:
+        yield server
+
+
+@pytest.fixture
+def run(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*arguments, status=0):
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        captured = capsys.readouterr()
+        assert ended.value.code == status, captured.err
+        return captured.err if status else captured.out
+
+    return invoke
