@@ -158,6 +158,17 @@ def test_bad_options_are_refused_before_any_image_is_read(model, options, messag
         adapt(model, "no such folder", **options)
 
 
+def test_a_loader_that_differs_from_the_model_is_pointed_out(model):
+    summary = str(adapt(model, [torch.rand(4, 3, 48, 48)], **QUICK).adaptation)
+    assert "images are (48, 48), but the model states (32, 32)" in summary
+    assert "run from 0 to 1" in summary
+
+
+def test_a_wrapped_model_keeps_its_preprocessing(trained, target_folder):
+    wrapped = adapt(torch.nn.Sequential(trained()), target_folder, **QUICK)
+    assert same_weights(wrapped[0], adapt(trained(), target_folder, **QUICK))
+
+
 CHANGED = {
     "shot": {
         "seed": 1, "epochs": 3, "batch_size": 16, "optimizer": "sgd", "lr": 0.01, "freeze": 1,

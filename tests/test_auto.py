@@ -87,6 +87,13 @@ def test_skewed_folders_do_not_fall_below_the_source(model, tmp_path, counts, sh
     assert evaluate(adapt(model, folder, guides=()), folder).accuracy >= before - 0.02
 
 
+def test_protecting_absent_classes_can_be_turned_off(trained, tmp_path):
+    folder = write_domain(tmp_path, shifted=1, counts=(40, 0, 40))
+    on, off = (adapt(trained(), folder, guides=(), protect_absent=x) for x in (True, False))
+    assert "1 of the 3 classes" in str(on.adaptation)
+    assert not same_weights(on, off)
+
+
 def test_a_model_that_is_already_right_is_kept(model, source_folder):
     before = weights(model)
     adapt(model, source_folder, guides=())

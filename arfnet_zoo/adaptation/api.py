@@ -67,7 +67,7 @@ def adapt(
         network = Network(model, images.preprocessing, runtime)
         config_of(network.model)["label_names"] = names
         before = truth and score(network.model, truth)
-        job = Job(network, images, names, chosen_guides)
+        job = Job(network, images, names, chosen_guides, notes=list(images.notes))
         outcome = settings.run(job)
         after = truth and score(network.model, truth)
 

@@ -37,11 +37,11 @@ class Arfnet(Shot):
         **Shot.paper,
         "epochs": 100,
         "lr": 3e-2,
-        "ce_weight": 1.0,
         "kd_weight": 1.0,
         "gac_weight": 0.5,
     }
 
+    ce_weight: float = 1.0
     centroid_momentum: float = 0.1
     kd_weight: float = 0.1
     gac_weight: float = 0.1

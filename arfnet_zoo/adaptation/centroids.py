@@ -4,10 +4,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+_DIMENSIONS = 128
+
 
 def class_centroids(features: Tensor, weights: Tensor) -> Tensor:
     """`[K, D]` means of `[N, D]` features under `[N, K]` weights."""
     return weights.T @ features / weights.sum(0).clamp_min(1e-8)[:, None]
+
+
+def half_whitening(points: Tensor) -> Tensor:
+    """A `[D, 128]` projection onto the leading directions of `[N, D]` points, half whitened.
+
+    Background and style vary most, and would drown out what tells similar classes apart.
+    """
+    _, spread, basis = torch.svd_lowrank(points.cpu(), min(_DIMENSIONS, *points.shape), niter=2)
+    return (basis / spread.clamp_min(1e-3).sqrt()).to(points.device)
 
 
 def centroid_labels(
@@ -22,7 +33,9 @@ def centroid_labels(
     centroids = class_centroids(features, probabilities)
     if previous is not None:
         centroids = momentum * previous + (1 - momentum) * centroids
-    labels = (features @ F.normalize(centroids, dim=1).T).argmax(1)
-    hard = F.one_hot(labels, len(centroids)).to(features.dtype)
-    similarity = features @ F.normalize(class_centroids(features, hard), dim=1).T
+    basis = half_whitening(features)
+    points = F.normalize(features @ basis, dim=1)
+    labels = (points @ F.normalize(centroids @ basis, dim=1).T).argmax(1)
+    hard = F.one_hot(labels, len(centroids)).to(points.dtype)
+    similarity = points @ F.normalize(class_centroids(points, hard), dim=1).T
     return similarity.masked_fill(hard.sum(0) == 0, -torch.inf).argmax(1), centroids

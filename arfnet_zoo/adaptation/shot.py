@@ -81,8 +81,9 @@ class ShotObjective(Objective):
         if self.shot.relabel and progress:
             fresh = self.feed.outputs()
             self.features, self.logits = fresh.features, fresh.logits
+        # Sharpened, since a regularised head spreads much of each image over the wrong classes.
         self.labels, self.centroids = centroid_labels(
-            self.features, self.logits.softmax(1), self.centroids, self.shot.centroid_momentum
+            self.features, (2 * self.logits).softmax(1), self.centroids, self.shot.centroid_momentum
         )
 
     def forward(self, indices: Tensor) -> Tensor:

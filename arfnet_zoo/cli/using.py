@@ -1,5 +1,6 @@
 """The commands that apply a model."""
 
+import io
 import json
 import sys
 from dataclasses import asdict
@@ -30,6 +31,8 @@ def predict(
 ) -> None:
     """Classify images, as CSV with the columns path, label and score."""
     if output is None:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace", newline="")
         write_predictions(
             stream_predictions(arfnet_zoo.load(model, classes=classes), images), sys.stdout
         )

@@ -43,6 +43,18 @@ def batch_pixels(batch: object, preprocessing: Preprocessing) -> Tensor:
     return pixels.half()
 
 
+def mismatches(pixels: Tensor, preprocessing: Preprocessing) -> list[str]:
+    """Sentences on how a loader's `[B, H, W, 3]` pixels differ from what `predict` would use."""
+    found = []
+    if (size := tuple(pixels.shape[1:3])) != preprocessing.size:
+        found.append(f"The loader's images are {size}, but the model states {preprocessing.size}.")
+    values = preprocessing.normalise(pixels)
+    if min(preprocessing.mean) > 0 and values.min() > -0.01 and values.max() < 1.01:
+        found.append("The loader's values run from 0 to 1, but the model states a mean and std.")
+    remedy = " If the loader is right, say so with configure(), so that files are read alike."
+    return [sentence + remedy for sentence in found]
+
+
 def _find_images(batch: object) -> Tensor | None:
     if isinstance(batch, np.ndarray) and batch.ndim >= 3:
         return torch.tensor(np.ascontiguousarray(batch))

@@ -13,7 +13,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from arfnet_zoo.data.batches import batch_pixels
+from arfnet_zoo.data.batches import batch_pixels, mismatches
 from arfnet_zoo.data.files import Item, Items, expand
 from arfnet_zoo.data.preprocessing import Preprocessing
 from arfnet_zoo.data.reader import FrameReader, ImageLoader
@@ -35,6 +35,7 @@ class ImageSet:
     rows: Tensor
     paths: list[Path | None]
     skipped: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -86,13 +87,14 @@ def _from_files(items: Iterable[Item], preprocessing: Preprocessing) -> ImageSet
 
 
 def _from_batches(batches: Iterator[Any], preprocessing: Preprocessing) -> ImageSet:
-    pixels = (batch_pixels(batch, preprocessing) for batch in batches)
-    first = next(pixels)
+    pixels = filter(len, (batch_pixels(batch, preprocessing) for batch in batches))
+    if (first := next(pixels, None)) is None:
+        raise ZooError("The loader yielded no images; check that it is not empty.")
     size = (first.shape[1], first.shape[2])
     frames = (([None] * len(part), resize(part, size).half()) for part in chain([first], pixels))
     # The loader has done the cropping, at a size that is the user's to choose.
     cropped = replace(preprocessing, input_size=(preprocessing.input_size[0], *size), crop_pct=1.0)
-    return _collect(frames, cropped, 0)
+    return replace(_collect(frames, cropped, 0), notes=mismatches(first, preprocessing))
 
 
 def _collect(
@@ -110,8 +112,6 @@ def _collect(
                 hashlib.sha256(frame.contiguous().numpy().data).digest() for frame in frames
             ]
             advance(len(items))
-    if not digests:
-        raise ZooError("The loader yielded no images; check that it is not empty.")
     order = sorted(range(len(digests)), key=digests.__getitem__)
     return ImageSet(preprocessing, store, torch.tensor(order), [paths[row] for row in order])
 

@@ -32,6 +32,7 @@ def grad_cam(network: Network, pixels: Tensor, labels: Tensor) -> Tensor | None:
         (gradient,) = torch.autograd.grad(chosen, taken)
     features, gradient = (_as_map(network, x.detach().float()) for x in (taken[0], gradient))
     maps = (features * gradient.mean((2, 3), keepdim=True)).sum(1).clamp_min(0)
+    maps -= maps.amin((1, 2), keepdim=True)
     return (maps / maps.amax((1, 2), keepdim=True).clamp_min(1e-12)).cpu()
 
 

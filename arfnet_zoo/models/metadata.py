@@ -16,7 +16,13 @@ def config_of(model: nn.Module) -> dict[str, Any]:
     """The model's own `pretrained_cfg`; changes to it are saved with the model."""
     if not isinstance(model, nn.Module):
         raise ZooError(f"Expected a model, not {type(model).__name__}; get one from load().")
-    return vars(model).setdefault("pretrained_cfg", {})
+    if "pretrained_cfg" not in vars(model):
+        # A wrapper, such as DataParallel, takes the input of the timm model inside it.
+        inner: dict[str, Any] = next(
+            (vars(m)["pretrained_cfg"] for m in model.modules() if "pretrained_cfg" in vars(m)), {}
+        )
+        vars(model)["pretrained_cfg"] = {k: v for k, v in inner.items() if k != "architecture"}
+    return vars(model)["pretrained_cfg"]
 
 
 def output_layers(model: Any) -> list[nn.Linear | nn.Conv2d]:

@@ -7,18 +7,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_DIMENSIONS = 128
+from arfnet_zoo.adaptation.centroids import half_whitening
+
 _SAMPLE = 4096
 _BLOCK_ELEMENTS = 2**24
 _ONE_WAY_WEIGHT = 0.2
 
 
 def joint_space(parts: Sequence[tuple[Tensor, float, bool]]) -> Tensor:
-    """Join `(features, weight, centred)` sets into `[N, 128]` unit-length points.
-
-    The leading directions are half whitened, so that background and style, which vary most, do
-    not drown out the finer ones that tell similar classes apart.
-    """
+    """Join `(features, weight, centred)` sets into `[N, 128]` unit-length points."""
     count = len(parts[0][0])
     sample = torch.linspace(0, count - 1, min(count, _SAMPLE)).long()
     centres = [F.normalize(part[sample], dim=1).mean(0) * centred for part, _, centred in parts]
@@ -30,9 +27,7 @@ def joint_space(parts: Sequence[tuple[Tensor, float, bool]]) -> Tensor:
         ]
         return torch.cat(pieces, 1)
 
-    points = joined(sample)
-    _, spread, basis = torch.svd_lowrank(points, min(_DIMENSIONS, *points.shape), niter=2)
-    basis = basis / spread.clamp_min(1e-3).sqrt()
+    basis = half_whitening(joined(sample))
     projected = [joined(rows) @ basis for rows in torch.arange(count).split(_SAMPLE)]
     return F.normalize(torch.cat(projected), dim=1)
 

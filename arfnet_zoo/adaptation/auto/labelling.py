@@ -14,7 +14,6 @@ _WIDTH = 0.1
 _CENTROID_WEIGHT = (12.0, 20.0)
 _SHARE_WEIGHT = 1.5
 _EVENING_WEIGHT = 3.0
-_ANCHOR_WEIGHT = 0.5
 _SHRINKAGE = 3.0
 _CAUTION = 0.5
 
@@ -46,14 +45,12 @@ def label_jointly(points: Tensor, opinion: Opinion) -> Tensor:
     evenness = effective_classes(beliefs.argmax(1)) / classes
     even = many * ramp(evenness, 0.75, 0.88) * ramp(opinion.agreement, 0.5, 0.7)
     skewed = many * (1 - even) * ramp(opinion.agreement, 0.4, 0.7)
-    # In that case the opinion's own shares stand, or centroids would split a large class in two.
-    anchor = (1 - even) * (1 - skewed) * _ANCHOR_WEIGHT * (prior.exp().sum(0) + 0.1).log()
     centroid_weight = _CENTROID_WEIGHT[0] + even * (_CENTROID_WEIGHT[1] - _CENTROID_WEIGHT[0])
 
     counts = beliefs.sum(0)
     for _ in range(_ROUNDS):
         counts = (counts + beliefs.sum(0)) / 2
-        shares = anchor + skewed * _SHARE_WEIGHT * (counts + 0.1).log()
+        shares = skewed * _SHARE_WEIGHT * (counts + 0.1).log()
         # The added half share bounds the help, so that an absent class can stay absent.
         shares -= even * _EVENING_WEIGHT * (counts + images / classes / 2).log()
         scores = (

@@ -1,12 +1,15 @@
 """The steps of the default method, and the decisions between them."""
 
 import copy
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, fields
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
 
+from arfnet_zoo.adaptation.arfnet import Arfnet
 from arfnet_zoo.adaptation.auto.evidence import Observations, Opinion, weigh
 from arfnet_zoo.adaptation.auto.graph import Graph
 from arfnet_zoo.adaptation.auto.labelling import effective_classes, label_jointly, neighbourhood
@@ -15,7 +18,6 @@ from arfnet_zoo.adaptation.guides import GUIDES, NEUTRAL_NAMES
 from arfnet_zoo.adaptation.job import Job, Outcome
 from arfnet_zoo.engine.feed import Feed, encode
 from arfnet_zoo.engine.loop import Schedule, fit
-from arfnet_zoo.engine.network import Head
 from arfnet_zoo.training import Supervised
 
 LEAST_IMAGES = 16
@@ -23,11 +25,18 @@ LEAST_PER_CLASS = 3
 _WEAK_AGREEMENT = 0.6
 _LEARNABLE = 0.85
 _DOMINANT = 0.7
+_SEVERE_AGREEMENT, _EVEN, _MANY_CLASSES = 0.85, 0.92, 6
+# About a minute of whole-network training on two cores.
+_WHOLE_NETWORK_PIXELS = 10_000_000
 
 
 @dataclass(frozen=True, kw_only=True)
 class Auto(Schedule):
-    """The schedule is for when refitting the head is not enough. `epochs=0` changes nothing."""
+    """The schedule is for when refitting the head is not enough. `epochs=0` changes nothing.
+
+    Attributes:
+        protect_absent: Keep the model's skill at classes that the images hardly contain.
+    """
 
     default_guides: ClassVar[tuple[str, ...]] = tuple(GUIDES)
     usable_guides: ClassVar[tuple[str, ...]] = tuple(GUIDES)
@@ -35,6 +44,7 @@ class Auto(Schedule):
 
     epochs: int = 3
     batch_size: int = 32
+    protect_absent: bool = True
 
     def run(self, job: Job) -> Outcome:
         if not self.epochs or len(job.images) < LEAST_IMAGES:
@@ -69,7 +79,10 @@ class Auto(Schedule):
             return keep("Labelling the images together confirmed every prediction.")
 
         original = copy.deepcopy(job.network.model.state_dict())
-        logits = self._teach(job, seen, scores, opinion)
+        if _needs_new_features(scores.argmax(1), opinion):
+            logits = self._retrain(job, seen, scores)
+        else:
+            logits = self._teach(job, seen, scores, opinion)
         agreement = job.evidence["adapted_agreement"] = judge.agreement(logits.argmax(1))
         if agreement < opinion.source_agreement:
             job.network.model.load_state_dict(original)
@@ -83,28 +96,69 @@ class Auto(Schedule):
     def _teach(self, job: Job, seen: Observations, scores: Tensor, opinion: Opinion) -> Tensor:
         """Make the network give these labels, as cheaply as will do, and return its logits."""
         network, features = job.network, seen.features
-        source, labels = network.head.detached(), scores.argmax(1)
-        # Only the head can be kept from forgetting a class that has hardly any images.
-        complete = bool(scarcity(labels, len(job.names)).max() < 0.5)
-        sound = complete and opinion.agreement >= _WEAK_AGREEMENT
-        if sound and _held_out_fit(job, source, features, scores) < _LEARNABLE:
-            network.freeze(self.freeze)
-            feed = Feed(network, job.images)
-            network.set_head(teach_head(source, features, scores, bias=network.has_bias))
-            targets = (scores / 2).softmax(1).to(network.runtime.device)
-            fit(network, Supervised(feed, targets), len(feed), self, "Teaching")
+        teach = partial(teach_head, bias=network.has_bias, protect=self.protect_absent)
+        scarce = int((scarcity(scores.argmax(1), len(job.names)) >= 0.5).sum())
+        if protected := scarce and self.protect_absent:
             job.notes.append(
-                "The model's features did not separate the classes well, so its later layers "
-                f"were trained on the joint labels for {self.epochs} epochs."
+                f"{scarce} of the {len(job.names)} classes seem rare or absent here, and were "
+                "protected from being forgotten. If they will never occur, protect_absent=False "
+                "fits the others more closely."
             )
-            source, features = network.head.detached(), feed.outputs().features.cpu()
-        else:
+        # Only the head can be kept from forgetting, and unsure labels are not worth more.
+        head_only = protected or opinion.agreement < _WEAK_AGREEMENT
+        if not head_only:
+            held, taught = torch.randperm(len(features)).tensor_split([len(features) // 4])
+            trial = teach(network.head.detached(), features[taught], scores[taught])
+            matches = trial(features[held]).argmax(1) == scores[held].argmax(1)
+            job.evidence["head_fit"] = float(matches.float().mean())
+            head_only = job.evidence["head_fit"] >= _LEARNABLE
+
+        network.set_head(teach(network.head.detached(), features, scores))
+        if head_only:
             job.notes.append(
-                "Only the classifier was refitted, on labels found for all images together."
+                "The images were labelled together, and only the last layer was refitted to match."
             )
-        head = teach_head(source, features, scores, bias=network.has_bias)
+            return network.head.detached()(features)
+        network.freeze(self.freeze)
+        feed, targets = Feed(network, job.images), (scores / 2).softmax(1)
+        fit(
+            network,
+            Supervised(feed, targets.to(network.runtime.device)),
+            len(feed),
+            self,
+            "Teaching",
+        )
+        features = feed.outputs().features.cpu()
+        network.set_head(teach(network.head.detached(), features, scores))
+        job.notes.append(
+            "The images were labelled together. Refitting the last layer was not enough to learn "
+            f"those labels, so earlier ones were trained too, for {self.epochs} epochs."
+        )
+        return network.head.detached()(features)
+
+    def _retrain(self, job: Job, seen: Observations, scores: Tensor) -> Tensor:
+        """Start from these labels and go on with ARFNet's losses; return the network's logits."""
+        network = job.network
+        head = teach_head(network.head.detached(), seen.features, scores, bias=network.has_bias)
         network.set_head(head)
-        return head(features)
+        job.notes.append(
+            "The shift is severe and the classes look about equally common, so the images were "
+            "labelled together and the network then went on learning with ARFNet's losses."
+        )
+        small = len(job.images) * math.prod(job.images.preprocessing.size) <= _WHOLE_NETWORK_PIXELS
+        schedule = {setting.name: getattr(self, setting.name) for setting in fields(Schedule)}
+        schedule |= {"freeze": 0} if small and self.freeze is None else {}
+        # Information maximisation needs every class in a batch; the contrast would double the cost.
+        schedule["batch_size"] = max(self.batch_size, min(2 * len(job.names), 64))
+        return Arfnet(**schedule, ce_weight=0.1, gac_weight=0.0).run(job).after.cpu()
+
+
+def _needs_new_features(labels: Tensor, opinion: Opinion) -> bool:
+    """Whether no predictor is reliable, and pushing towards equal shares would change little."""
+    classes = opinion.log_probabilities.shape[1]
+    even = classes >= _MANY_CLASSES and effective_classes(labels) >= _EVEN * classes
+    unreliable = opinion.agreement < _SEVERE_AGREEMENT and opinion.clip_weight < 0.5
+    return even and unreliable and not scarcity(labels, classes).any()
 
 
 def observe(job: Job) -> Observations:
@@ -118,15 +172,6 @@ def observe(job: Job) -> Observations:
     if "clip" in guides:
         names = GUIDES["clip"].name_embeddings(job.names + NEUTRAL_NAMES, runtime)
     return Observations(network.head.detached()(features), features, guides, names)
-
-
-def _held_out_fit(job: Job, source: Head, features: Tensor, scores: Tensor) -> float:
-    """How often a head taught on three quarters of the images gives the rest their labels."""
-    held, taught = torch.randperm(len(features)).tensor_split([len(features) // 4])
-    head = teach_head(source, features[taught], scores[taught], bias=job.network.has_bias)
-    matches = head(features[held]).argmax(1) == scores[held].argmax(1)
-    job.evidence["head_fit"] = float(matches.float().mean())
-    return job.evidence["head_fit"]
 
 
 def _report(job: Job, opinion: Opinion) -> None:

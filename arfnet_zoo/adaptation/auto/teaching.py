@@ -27,16 +27,19 @@ def scarcity(labels: Tensor, classes: int) -> Tensor:
     return (1 - counts / max(_ENOUGH_IMAGES, _ENOUGH_SHARE * typical)).clamp_min(0)
 
 
-def teach_head(source: Head, features: Tensor, scores: Tensor, *, bias: bool) -> Head:
+def teach_head(
+    source: Head, features: Tensor, scores: Tensor, *, bias: bool, protect: bool = True
+) -> Head:
     """The source head, corrected to fit the `[N, K]` scores of `[N, D]` features.
 
-    The more classes are scarce, the more of the source head is kept, since it alone knows them.
+    With `protect`, the more classes are scarce the more of the source head is kept, since it
+    alone knows them.
     """
     if len(features) > _MOST_ROWS:
         rows = torch.randperm(len(features))[:_MOST_ROWS]
         features, scores = features[rows], scores[rows]
     labels, logits = scores.argmax(1), source(features)
-    scarce = scarcity(labels, scores.shape[1])
+    scarce = scarcity(labels, scores.shape[1]) * protect
     lack = float(scarce.mean())
     # Taking many images away from scarce classes is what would cost those classes most.
     upheaval = float(scarce[logits.argmax(1)].mean())
