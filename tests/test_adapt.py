@@ -6,7 +6,7 @@ import shutil
 import pytest
 import torch
 from torch.utils.data import DataLoader, TensorDataset
-from toys import logits, same_weights, tiny, weights, write_domain
+from toys import SHIFT, logits, same_weights, tiny, weights, write_domain
 
 from arfnet_zoo import ZooError, adapt, class_names, evaluate, image_loader, predict, train
 from arfnet_zoo.adaptation.api import METHODS, method_settings
@@ -22,23 +22,14 @@ def tensors(model, target_folder):
 
 
 @every_method
-@pytest.mark.parametrize(
-    "name",
-    [
-        "arfnet50",
-        "arfnet_vit_b16",
-        "arfnet_clip_b32",
-        "resnet18",
-        "vit_tiny_patch16_224",
-        "convnext_atto",
-    ],
-)
+@pytest.mark.parametrize("name", SHIFT)
 def test_every_method_improves_every_kind_of_model(trained, tmp_path, name, method):
     model = trained(name)
-    # It takes a stronger cast to mislead the networks that use LayerNorm.
-    target_folder = write_domain(tmp_path, shifted=1 if name in ("arfnet50", "resnet18") else 1.4)
+    target_folder = write_domain(tmp_path, shifted=SHIFT[name])
     before, kind, keys = evaluate(model, target_folder).accuracy, type(model), set(weights(model))
-    options = {} if method == "auto" else {"epochs": 6, "batch_size": 24, "trunk_lr_scale": 1.0}
+    # These trunks are random, so they need higher rates than pretrained ones.
+    rate = 0.2 if "clip" in name else 1.0
+    options = {} if method == "auto" else {"epochs": 6, "batch_size": 24, "trunk_lr_scale": rate}
     assert adapt(model, target_folder, method=method, guides=(), **options) is model
     assert evaluate(model, target_folder).accuracy > before + 0.05
     assert (type(model), set(weights(model))) == (kind, keys)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from safetensors.torch import save_file
-from toys import python, write_domain
+from toys import SHIFT, python, write_domain
 
 from arfnet_zoo import adapt, class_names, configure, load, save
 from arfnet_zoo.models.catalogue import pretrained_configs
@@ -99,7 +99,7 @@ def test_the_csv_keeps_names_as_text(run, model, target_folder):
 
 @pytest.mark.parametrize("name", ["arfnet50", "arfnet_vit_b16", "convnext_atto"])
 def test_the_report_is_self_contained_and_keeps_names_as_text(trained, tmp_path, name):
-    folder = write_domain(tmp_path / "images", shifted=1 if name == "arfnet50" else 1.4)
+    folder = write_domain(tmp_path / "images", shifted=SHIFT[name])
     for path in list(folder.glob("*/*")):
         path.rename(folder / f"<i>{path.name}")
     classes = ["<script>alert(1)</script>", '" onload="x', "c"]

@@ -181,6 +181,7 @@ def test_names_files_as_they_are_saved(tmp_path, name, content):
         (b"cat\ndog\ncat", "more than once: 'cat'"),
         (b"0,cat\n1,dog", "Line 1.*several columns"),
         ("cat\ndog".encode("utf-16"), "UTF-8"),
+        (b"Class name\ncat\ndog", "Line 1.*heading"),
         (b"cat", "at least two"),
     ],
 )

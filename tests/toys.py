@@ -22,6 +22,15 @@ _SMALL = {
     "deit_tiny_distilled_patch16_224": _VIT,
     "convnext_atto": {"depths": (1, 1, 1, 1), "dims": (16, 16, 32, 64), "ls_init_value": 0.1},
 }
+# The cast that misleads each model on about a fifth of the images.
+SHIFT = {
+    "arfnet50": 1,
+    "resnet18": 1.1,
+    "arfnet_vit_b16": 1.4,
+    "vit_tiny_patch16_224": 1.4,
+    "arfnet_clip_b32": 1.62,
+    "convnext_atto": 1.62,
+}
 
 
 def tiny(name="arfnet50", **arguments):

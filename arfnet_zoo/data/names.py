@@ -12,6 +12,8 @@ from arfnet_zoo.errors import ZooError, listing
 
 Classes = Iterable[str] | os.PathLike[str] | str
 
+_HEADING = re.compile(r"(class(es)?|labels?|categor(y|ies))?[ _]?(names?)?(?<=.)|sep=|# .*", re.I)
+
 
 def class_list(classes: Classes) -> list[str]:
     """Distinct names from a sequence, a file with one name a line, or `"a,b"`."""
@@ -19,7 +21,7 @@ def class_list(classes: Classes) -> list[str]:
         text = os.fspath(classes)
         is_file = not isinstance(classes, str) or "," not in text or os.path.isfile(text)
         classes = _read_names(Path(text).expanduser()) if is_file else text.split(",")
-    names = [unicodedata.normalize("NFC", str(name)).strip() for name in classes]
+    names = [" ".join(unicodedata.normalize("NFC", str(name)).split()) for name in classes]
     if "" in names:
         raise ZooError(f"Class name {names.index('') + 1} is empty; give every class a name.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
@@ -79,6 +81,11 @@ def _read_names(path: Path) -> list[str]:
             raise ZooError(
                 f"Line {number} of {str(path)!r} has several columns ({line!r}); "
                 "keep one name a line, in quotes if it holds a comma."
+            )
+        if not names and _HEADING.fullmatch(cells[0].strip()):
+            raise ZooError(
+                f"Line {number} of {str(path)!r} ({line!r}) looks like a heading; remove it, or "
+                "give the names with commas if it is a class."
             )
         if cells[0].strip():
             names.append(cells[0])

@@ -30,7 +30,9 @@ def output_layers(model: Any) -> list[nn.Linear | nn.Conv2d]:
     heads = model.get_classifier() if hasattr(model, "get_classifier") else model
     layers: list[nn.Linear | nn.Conv2d] = []
     for head in heads if isinstance(heads, tuple) else [heads]:
-        layers += [m for m in head.modules() if isinstance(m, nn.Linear | nn.Conv2d)][-1:]
+        # Inside a wrapper, an ARFNet lists its attention modules after its classifier.
+        parts = [m for name, m in head.named_modules() if "arf" not in name.split(".")]
+        layers += [m for m in parts if isinstance(m, nn.Linear | nn.Conv2d)][-1:]
     return layers
 
 
