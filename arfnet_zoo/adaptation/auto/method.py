@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, ClassVar
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from arfnet_zoo.adaptation.arfnet import Arfnet
@@ -16,7 +17,8 @@ from arfnet_zoo.adaptation.auto.labelling import effective_classes, label_jointl
 from arfnet_zoo.adaptation.auto.teaching import scarcity, teach_head
 from arfnet_zoo.adaptation.guides import GUIDES, NEUTRAL_NAMES
 from arfnet_zoo.adaptation.job import Job, Outcome
-from arfnet_zoo.engine.feed import Feed, encode
+from arfnet_zoo.engine.feed import Feed, batch_norms, encode, reestimate_norms
+from arfnet_zoo.engine.head import fit_head
 from arfnet_zoo.engine.loop import Schedule, fit
 from arfnet_zoo.training import Supervised
 
@@ -78,20 +80,21 @@ class Auto(Schedule):
         if torch.equal(scores.argmax(1), source):
             return keep("Labelling the images together confirmed every prediction.")
 
-        original = copy.deepcopy(job.network.model.state_dict())
-        if _needs_new_features(scores.argmax(1), opinion):
-            logits = self._retrain(job, seen, scores)
-        else:
-            logits = self._teach(job, seen, scores, opinion)
-        agreement = job.evidence["adapted_agreement"] = judge.agreement(logits.argmax(1))
-        if agreement < opinion.source_agreement:
+        original, notes = copy.deepcopy(job.network.model.state_dict()), len(job.notes)
+        severe = _needs_new_features(scores.argmax(1), opinion)
+        for attempt in [self._retrain, self._teach] if severe else [self._teach]:
+            logits = attempt(job, seen, scores, opinion)
+            agreement = job.evidence["adapted_agreement"] = judge.agreement(logits.argmax(1))
+            if agreement >= opinion.source_agreement:
+                job.notes.append(
+                    "Agreement between alike images, on a scale from 0 (chance) to 1, went from "
+                    f"{opinion.source_agreement:.2f} to {agreement:.2f}. "
+                    "That is consistency, not accuracy."
+                )
+                return Outcome(seen.logits, logits)
             job.network.model.load_state_dict(original)
-            return keep("The adapted model was less consistent than the source, and was dropped.")
-        job.notes.append(
-            "Agreement between alike images, on a scale from 0 (chance) to 1, went from "
-            f"{opinion.source_agreement:.2f} to {agreement:.2f}. That is consistency, not accuracy."
-        )
-        return Outcome(seen.logits, logits)
+            del job.notes[notes:]
+        return keep("The adapted model was less consistent than the source, and was dropped.")
 
     def _teach(self, job: Job, seen: Observations, scores: Tensor, opinion: Opinion) -> Tensor:
         """Make the network give these labels, as cheaply as will do, and return its logits."""
@@ -136,21 +139,26 @@ class Auto(Schedule):
         )
         return network.head.detached()(features)
 
-    def _retrain(self, job: Job, seen: Observations, scores: Tensor) -> Tensor:
+    def _retrain(self, job: Job, seen: Observations, scores: Tensor, _: Opinion) -> Tensor:
         """Start from these labels and go on with ARFNet's losses; return the network's logits."""
-        network = job.network
-        head = teach_head(network.head.detached(), seen.features, scores, bias=network.has_bias)
-        network.set_head(head)
+        network, images = job.network, job.images
+        small = len(images) * math.prod(images.preprocessing.size) <= _WHOLE_NETWORK_PIXELS
+        network.freeze(0 if small and self.freeze is None else self.freeze)
+        # Training uses these images' BatchNorm statistics, so the head must be fitted under them.
+        feed = Feed(network, images)
+        reestimate_norms(batch_norms(network.trained_modules()), feed, len(images), most=256)
+        features = feed.outputs().features.cpu()
+        labels = F.one_hot(scores.argmax(1), len(job.names)).float()
+        network.set_head(fit_head(features, labels, bias=network.has_bias))
         job.notes.append(
             "The shift is severe and the classes look about equally common, so the images were "
             "labelled together and the network then went on learning with ARFNet's losses."
         )
-        small = len(job.images) * math.prod(job.images.preprocessing.size) <= _WHOLE_NETWORK_PIXELS
         schedule = {setting.name: getattr(self, setting.name) for setting in fields(Schedule)}
-        schedule |= {"freeze": 0} if small and self.freeze is None else {}
+        schedule["freeze"] = network.frozen_stages
         # Information maximisation needs every class in a batch; the contrast would double the cost.
         schedule["batch_size"] = max(self.batch_size, min(2 * len(job.names), 64))
-        return Arfnet(**schedule, ce_weight=0.1, gac_weight=0.0).run(job).after.cpu()
+        return Arfnet(**schedule, gac_weight=0.0).run(job).after.cpu()
 
 
 def _needs_new_features(labels: Tensor, opinion: Opinion) -> bool:
