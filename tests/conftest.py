@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 from stand_in_hub import StandInHub
 from toys import CLASSES, tiny, write_domain
@@ -21,6 +22,15 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def one_thread_for_toys(request):
+    """Tiny models gain nothing from threads, and round the same way without them."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(threads if "online" in request.fixturenames else 1)
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture(scope="session")

@@ -69,7 +69,7 @@ def _read_names(path: Path) -> list[str]:
         raise ZooError(f"{str(path)!r} is not UTF-8 text; save it as UTF-8.") from error
     if "\0" in text:
         raise ZooError(f"{str(path)!r} is not UTF-8 text; save it as UTF-8.")
-    names = []
+    names: list[str] = []
     for number, line in enumerate(text.splitlines(), 1):
         # A spreadsheet pads rows with separators and quotes a cell that holds one.
         name = line.strip().strip(",;\t").strip()
