@@ -2,6 +2,7 @@
 
 from arfnet_zoo.adaptation import adapt
 from arfnet_zoo.errors import ZooError
+from arfnet_zoo.exporting import Export, export
 from arfnet_zoo.hub import load, publish, save
 from arfnet_zoo.inference import Evaluation, Prediction, evaluate, image_loader, predict
 from arfnet_zoo.models.metadata import class_names, configure
@@ -13,12 +14,14 @@ __version__ = "0.1.0"
 __all__ = [
     "Adaptation",
     "Evaluation",
+    "Export",
     "Prediction",
     "ZooError",
     "adapt",
     "class_names",
     "configure",
     "evaluate",
+    "export",
     "image_loader",
     "load",
     "predict",

@@ -14,12 +14,15 @@ from arfnet_zoo.data.preprocessing import Preprocessing
 from arfnet_zoo.data.reader import FrameReader, ImageLoader
 from arfnet_zoo.engine.fast import inference_copy
 from arfnet_zoo.errors import ZooError
+from arfnet_zoo.models.exported import ExportedModel
 from arfnet_zoo.models.metadata import class_names, preprocessing_of
 from arfnet_zoo.progress import progress
 from arfnet_zoo.runtime import Runtime
 
 # Below this many images, making the fast copy of a model takes longer than it saves.
 _WORTH_A_COPY = 16
+# ONNX Runtime gains nothing from larger batches, whose activations overflow the cache.
+_ONNX_BATCH = 4
 
 
 @dataclass(frozen=True)
@@ -49,12 +52,17 @@ class Predictor:
     def __init__(self, model: nn.Module, *, fast: bool = True) -> None:
         self.names = class_names(model)
         self.preprocessing = preprocessing_of(model)
-        weight = next(model.parameters())
-        if fast or any(module.training for module in model.modules()):
+        self._model = model
+        if isinstance(model, ExportedModel):
+            self.runtime = Runtime(torch.device("cpu"), torch.float32)
+        elif fast or any(module.training for module in model.modules()):
             self.runtime = Runtime.detect()
             self._model = inference_copy(model, self.preprocessing, self.runtime)
         else:
-            self.runtime, self._model = Runtime(weight.device, weight.dtype), model
+            weight = next(model.parameters())
+            self.runtime = Runtime(weight.device, weight.dtype)
+        exported = isinstance(model, ExportedModel)
+        self.batch_size = _ONNX_BATCH if exported else self.runtime.inference_batch
 
     @torch.inference_mode()
     def probabilities(self, frames: Tensor) -> Tensor:
@@ -83,8 +91,7 @@ def stream_predictions(model: nn.Module, images: Items, *, top_k: int = 5) -> It
     counted = None if isinstance(images, Iterator) else list(items)
     total = None if counted is None else len(counted)
     predictor = Predictor(model, fast=total is None or total >= _WORTH_A_COPY)
-    batch_size = predictor.runtime.inference_batch
-    reader = FrameReader(counted or items, predictor.preprocessing, batch_size)
+    reader = FrameReader(counted or items, predictor.preprocessing, predictor.batch_size)
     with progress("Predicting", total) as advance:
         for batch, frames in reader:
             for item, probabilities in zip(batch, predictor.probabilities(frames), strict=True):

@@ -20,6 +20,7 @@ from arfnet_zoo.engine.loop import Objective, Schedule, fit
 from arfnet_zoo.engine.network import Network
 from arfnet_zoo.errors import ZooError, listing
 from arfnet_zoo.models import ARFNet
+from arfnet_zoo.models.exported import refuse_exported
 from arfnet_zoo.models.metadata import config_of, preprocessing_of
 from arfnet_zoo.runtime import Runtime, seeded, uninterrupted
 from arfnet_zoo.settings import with_options
@@ -71,6 +72,7 @@ def train_on_files(
     model: nn.Module, labelled: dict[Path, str], seed: int, **options: Any
 ) -> nn.Module:
     """`train` for images that are listed with their classes."""
+    refuse_exported(model, "train")
     settings = with_options(Training(), options)
     preprocessing = preprocessing_of(model)
     if not hasattr(model, "reset_classifier"):

@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 from stand_in_hub import StandInHub
 from toys import CLASSES, tiny, write_domain
 
-from arfnet_zoo import save, train
+from arfnet_zoo import export, save, train
 from arfnet_zoo.cli import main
 from arfnet_zoo.download import DownloadError, download
 from arfnet_zoo.models.catalogue import TRUNKS
@@ -83,6 +83,11 @@ def model(trained):
 @pytest.fixture
 def saved(model, tmp_path):
     return save(model, tmp_path / "source-model")
+
+
+@pytest.fixture(scope="session")
+def exported(trained, tmp_path_factory):
+    return export(trained(), tmp_path_factory.mktemp("exported") / "model.onnx").path
 
 
 @pytest.fixture

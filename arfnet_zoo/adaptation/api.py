@@ -18,6 +18,7 @@ from arfnet_zoo.data.names import Classes
 from arfnet_zoo.engine.network import Network
 from arfnet_zoo.errors import ZooError, listing
 from arfnet_zoo.inference import by_class_name, score
+from arfnet_zoo.models.exported import refuse_exported
 from arfnet_zoo.models.metadata import checked_names, class_names, config_of, preprocessing_of
 from arfnet_zoo.record import Adaptation
 from arfnet_zoo.report import check_report_path, write_report
@@ -53,6 +54,7 @@ def adapt(
         options: The method's own settings, such as `epochs`; `preset="paper"` for its paper's.
     """
     started = time.monotonic()
+    refuse_exported(model, "adapt")
     settings, chosen_guides = method_settings(method, guides, **options)
     names = class_names(model) if classes is None else checked_names(model, classes)
     if len(names) < 2:

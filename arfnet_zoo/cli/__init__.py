@@ -7,7 +7,7 @@ from typing import NoReturn
 
 import typer
 
-from arfnet_zoo.cli import fitting, research, using, zoo
+from arfnet_zoo.cli import deploying, fitting, research, using, zoo
 from arfnet_zoo.errors import ZooError
 from arfnet_zoo.progress import log
 
@@ -23,6 +23,8 @@ app.command()(fitting.train)
 app.command()(fitting.adapt)
 app.command()(using.predict)
 app.command()(using.evaluate)
+app.command()(deploying.serve)
+app.command()(deploying.export)
 app.command()(zoo.publish)
 app.command()(research.benchmark)
 

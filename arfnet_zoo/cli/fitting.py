@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import arfnet_zoo
 from arfnet_zoo.cli import options
-from arfnet_zoo.hub.loading import model_folder
+from arfnet_zoo.hub.loading import model_path
 from arfnet_zoo.outputs import check_model_output
 
 
@@ -87,5 +87,5 @@ def adapt(
 
 
 def _check_output(output: Path, model: str, overwrite: bool) -> Path:
-    folder = model_folder(model)
+    folder = model_path(model)
     return check_model_output(output, overwrite=overwrite, inputs=[folder] if folder else [])

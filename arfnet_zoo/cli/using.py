@@ -13,7 +13,7 @@ import arfnet_zoo
 from arfnet_zoo.cli import options
 from arfnet_zoo.data.files import EXTENSIONS
 from arfnet_zoo.errors import ZooError
-from arfnet_zoo.hub.loading import model_folder
+from arfnet_zoo.hub.loading import model_path
 from arfnet_zoo.inference import stream_predictions
 from arfnet_zoo.outputs import atomic, check_file_output
 from arfnet_zoo.progress import log
@@ -40,7 +40,7 @@ def predict(
     if output.suffix.lower() in EXTENSIONS:
         raise ZooError(f"{str(output)!r} is an image's name; give a .csv file.")
     inputs = [path for path in images if path.is_file()]
-    inputs += [path for path in (model_folder(model), classes and Path(classes)) if path]
+    inputs += [path for path in (model_path(model), classes and Path(classes)) if path]
     path = check_file_output(output, overwrite=overwrite, inputs=inputs)
     predictions = stream_predictions(arfnet_zoo.load(model, classes=classes), images)
     # Excel reads UTF-8 only after a byte-order mark, which other CSV readers take for part of the

@@ -3,10 +3,12 @@
 import functools
 import io
 import os
+import threading
+from contextlib import nullcontext
 from typing import IO
 
 import numpy as np
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
 from arfnet_zoo.errors import ImageError, ImageTooLargeError, first_line
 
@@ -15,6 +17,8 @@ MAX_PIXELS = 250_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "JPEG2000", "AVIF", "HEIF")
 # JPEG's own scaling is coarse, so leave the last step to the proper resampling filter.
 _DRAFT_MARGIN = 1.4
+# Decoding takes several bytes a pixel, so the largest images are not decoded side by side.
+_LARGE, _ONE_AT_A_TIME = 30_000_000, threading.Lock()
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
 
@@ -37,7 +41,8 @@ def decode(
             if at_least:
                 side = round(at_least * _DRAFT_MARGIN)
                 image.draft(None, (side, side))
-            return _as_shown(image, max_pixels)
+            with _ONE_AT_A_TIME if image.width * image.height > _LARGE else nullcontext():
+                return _as_shown(image, max_pixels)
     except ImageError:
         raise
     except Image.DecompressionBombError as error:
@@ -68,7 +73,9 @@ def _check_size(image: Image.Image, max_pixels: int) -> None:
 
 def _as_shown(image: Image.Image, max_pixels: int) -> Image.Image:
     _check_size(image, max_pixels)
-    image = ImageOps.exif_transpose(image)
+    image.load()
+    if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:  # Else it would only be copied.
+        image = ImageOps.exif_transpose(image)
     if image.mode == "F" or image.mode.startswith("I"):
         image = _to_eight_bits(image)
     elif image.mode == "CMYK" and image.info.get("icc_profile"):

@@ -34,6 +34,7 @@ class ImageSet:
     store: RowStore
     rows: Tensor
     paths: list[Path | None]
+    digests: list[bytes]
     skipped: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -45,7 +46,18 @@ class ImageSet:
 
     def subset(self, indices: Tensor) -> "ImageSet":
         paths = [self.paths[index] for index in indices.tolist()]
-        return replace(self, rows=self.rows[indices], paths=paths)
+        digests = [self.digests[index] for index in indices.tolist()]
+        return replace(self, rows=self.rows[indices], paths=paths, digests=digests)
+
+    def distinct(self) -> "ImageSet":
+        """One of each picture."""
+        last = {digest: index for index, digest in enumerate(self.digests)}
+        return self.subset(torch.tensor(list(last.values())))
+
+    def prepared(self, batch_size: int) -> Iterator[Tensor]:
+        """The model's `[B, C, H, W]` inputs, in order."""
+        for indices in torch.arange(len(self)).split(batch_size):
+            yield self.preprocessing.normalise(self.preprocessing.centre(self.frames(indices)))
 
 
 def read_images(target: Target, preprocessing: Preprocessing) -> ImageSet:
@@ -112,8 +124,8 @@ def _collect(
                 hashlib.sha256(frame.contiguous().numpy().data).digest() for frame in frames
             ]
             advance(len(items))
-    order = sorted(range(len(digests)), key=digests.__getitem__)
-    return ImageSet(preprocessing, store, torch.tensor(order), [paths[row] for row in order])
+    as_read = ImageSet(preprocessing, store, torch.arange(len(store)), paths, digests)
+    return as_read.subset(torch.tensor(sorted(range(len(digests)), key=digests.__getitem__)))
 
 
 def _check_count(count: int) -> None:

@@ -18,6 +18,10 @@ from arfnet_zoo.progress import log
 _MOST_THREADS = 16
 
 
+def decoding_threads() -> int:
+    return min(torch.get_num_threads(), _MOST_THREADS)
+
+
 class FrameReader:
     """Batches of `(items, frames)`. `skipped` names each unreadable image with its cause."""
 
@@ -51,7 +55,7 @@ class FrameReader:
 
     def _started(self) -> Iterator[tuple[Item, Future[Tensor]]]:
         """Keep a bounded number of images in flight ahead of the consumer."""
-        threads = min(torch.get_num_threads(), _MOST_THREADS)
+        threads = decoding_threads()
         pending: deque[tuple[Item, Future[Tensor]]] = deque()
         with ThreadPoolExecutor(threads) as pool:
             for item in self._items:

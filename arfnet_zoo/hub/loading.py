@@ -14,6 +14,7 @@ from arfnet_zoo.data.names import Classes, class_list
 from arfnet_zoo.download import download, read_weights
 from arfnet_zoo.errors import ZooError, first_line, listing
 from arfnet_zoo.models import ARFClip
+from arfnet_zoo.models.exported import ExportedModel
 from arfnet_zoo.models.metadata import config_of, configure
 from arfnet_zoo.models.text import build_classifier
 from arfnet_zoo.outputs import CONFIG_FILE, EXAMINER_FILE, WEIGHTS_FILE
@@ -24,7 +25,7 @@ SECTION = "arfnet_zoo"
 
 
 def load(source: PathLike, *, classes: Classes | None = None, **preprocessing: Any) -> nn.Module:
-    """Load a zoo or timm name, a saved folder or `"hf-hub:owner/name"`, in eval mode on the CPU.
+    """Load a zoo or timm name, a saved folder, `"hf-hub:owner/name"` or an export, in eval mode.
 
     On a CLIP model `classes` builds the classifier; on any other it names the existing outputs.
     `input_size`, `mean`, `std` and `crop_pct` replace the model's own, as in `configure`.
@@ -33,8 +34,8 @@ def load(source: PathLike, *, classes: Classes | None = None, **preprocessing: A
     name = str(source)
     if name.startswith(("hf-hub:", "hf_hub:")):
         model = load_folder(_download_folder(parse_model_name(name)[1]))
-    elif (folder := model_folder(source)) is not None:
-        model = load_folder(folder)
+    elif (path := model_path(source)) is not None:
+        model = ExportedModel(path) if path.is_file() else load_folder(path)
     else:
         model = _load_named(name)
     if names is not None and isinstance(model, ARFClip):
@@ -44,8 +45,8 @@ def load(source: PathLike, *, classes: Classes | None = None, **preprocessing: A
     return configure(model, classes=names, **preprocessing).eval()
 
 
-def model_folder(source: PathLike) -> Path | None:
-    """The folder that `source` means, or `None` for a name."""
+def model_path(source: PathLike) -> Path | None:
+    """The folder or file that `source` means, or `None` for a name."""
     name = str(source)
     path = Path(name.removeprefix("local-dir:")).expanduser()
     if name.startswith(("hf-hub:", "hf_hub:")):
@@ -94,7 +95,7 @@ def _download_folder(hub_id: str) -> Path:
 def _read_config(folder: Path) -> dict[str, Any]:
     if not folder.is_dir():
         raise ZooError(
-            f"{str(folder)!r} is not a folder; give a saved model's folder, a name from "
+            f"{str(folder)!r} does not exist; give a saved model's folder, an export, a name from "
             "`arfnet-zoo list`, or hf-hub:owner/name."
         )
     for name in (CONFIG_FILE, WEIGHTS_FILE):

@@ -17,6 +17,7 @@ from arfnet_zoo.data.files import PathLike
 from arfnet_zoo.errors import ZooError, first_line
 from arfnet_zoo.hub.card import model_card
 from arfnet_zoo.hub.loading import FORMAT_VERSION, SECTION, load_folder, origin
+from arfnet_zoo.models.exported import refuse_exported
 from arfnet_zoo.models.metadata import (
     class_count,
     class_names,
@@ -43,6 +44,7 @@ def save(model: nn.Module, folder: PathLike, *, overwrite: bool = False) -> Path
 
 
 def write_folder(model: nn.Module, folder: Path, hub_id: str | None = None) -> None:
+    refuse_exported(model, "save or publish")
     if "architecture" not in config_of(model):
         raise ZooError("Only models made by load() or timm.create_model() can be saved.")
     folder.mkdir()

@@ -48,6 +48,8 @@ class SpatialAttention(nn.Module):
         hidden = F.max_pool2d(self.encode(self.squeeze(features)), 2, ceil_mode=True)
         hidden = F.interpolate(self.middle(hidden), features.shape[2:], mode="nearest")
         scores = self.expand(self.decode(hidden))
-        # Positions on the middle axis: in channels-last memory this needs no copy.
+        # Each memory layout has its own way to take the softmax without a copy.
+        if scores.is_contiguous():
+            return scores.flatten(2).softmax(2).view_as(scores)
         weights = scores.permute(0, 2, 3, 1).flatten(1, 2).softmax(1)
         return weights.unflatten(1, features.shape[2:]).permute(0, 3, 1, 2)

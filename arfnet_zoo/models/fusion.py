@@ -56,7 +56,9 @@ class AttentionFusion(nn.Module):
         fused = attended = torch.addcmul(features, features, weights)
         if self.link is not None and carried is not None:
             share = (self.link_gate / 2).to(dtype)[:, None, None]
-            fused = torch.addcmul(attended, self.link(carried).to(dtype) - attended, share)
+            # Sums and products alone, since ONNX Runtime has no int8 subtraction.
+            kept = torch.addcmul(attended, attended, -share)
+            fused = torch.addcmul(kept, self.link(carried).to(dtype), share)
         if self.stride is None:
             return fused, None
         if self.stride > 1:  # Pooling before the link's convolution costs a quarter as much.

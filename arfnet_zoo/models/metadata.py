@@ -10,6 +10,7 @@ from torch import nn
 from arfnet_zoo.data.names import Classes, class_list
 from arfnet_zoo.data.preprocessing import Preprocessing
 from arfnet_zoo.errors import ZooError
+from arfnet_zoo.models.exported import ExportedModel
 
 
 def config_of(model: nn.Module) -> dict[str, Any]:
@@ -38,6 +39,8 @@ def output_layers(model: Any) -> list[nn.Linear | nn.Conv2d]:
 
 def class_count(model: nn.Module) -> int:
     """Read from the weights, since `num_classes` goes stale when a head is assigned by hand."""
+    if isinstance(model, ExportedModel):
+        return len(model.pretrained_cfg["label_names"])
     if not (layers := output_layers(model)):
         raise ZooError(
             "The model has no classifier; train it on class folders or, "

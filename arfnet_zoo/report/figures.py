@@ -35,10 +35,10 @@ def scatter(logits: Tensor) -> list[list[float]]:
     return (100 * points / points.max(0).clip(1e-9)).astype(float).round(1).tolist()
 
 
-def thumbnail(pixels: Tensor, heat: Tensor | None = None) -> str:
+def thumbnail(pixels: Tensor, heat: Tensor | None = None, side: int = _THUMBNAIL) -> str:
     """A data URL of `[H, W, 3]` pixels, optionally under an `[h, w]` map from 0 to 1."""
     image = Image.fromarray(pixels.clamp(0, 255).to(torch.uint8).numpy())
-    image = ImageOps.contain(image, (_THUMBNAIL, _THUMBNAIL))
+    image = ImageOps.contain(image, (side, side))
     if heat is not None:
         grey = Image.fromarray((255 * heat).to(torch.uint8).numpy())
         grey = grey.resize(image.size, Image.Resampling.BICUBIC)

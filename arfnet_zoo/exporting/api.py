@@ -1,0 +1,121 @@
+"""`export`: write an ONNX file, but only once it is shown to predict as the model does."""
+
+import copy
+import random
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from arfnet_zoo.data.files import PathLike, find_images
+from arfnet_zoo.data.images import ImageSet, read_images
+from arfnet_zoo.engine.fast import nearly_equal, probe_input
+from arfnet_zoo.errors import ZooError
+from arfnet_zoo.hub.loading import origin
+from arfnet_zoo.models.exported import ExportedModel, refuse_exported
+from arfnet_zoo.models.metadata import class_count, preprocessing_of
+from arfnet_zoo.outputs import atomic, check_file_output
+from arfnet_zoo.progress import log, progress
+from arfnet_zoo.runtime import Runtime
+
+LEAST_IMAGES = 20
+_MOST_CALIBRATION, _MOST_CHECKED = 64, 500
+_MOST_PARAMETERS = 500_000_000  # An ONNX file holds 2 GB.
+
+
+@dataclass(frozen=True)
+class Export:
+    """Where the file is and, for int8, how it did on images that it was not calibrated on."""
+
+    path: Path
+    agreement: float | None = None
+    checked: int = 0
+
+
+def export(
+    model: nn.Module,
+    output: PathLike,
+    *,
+    int8: PathLike | None = None,
+    min_agreement: float = 0.98,
+    overwrite: bool = False,
+) -> Export:
+    """Write one ONNX file with a dynamic batch, and class names and preprocessing inside.
+
+    Args:
+        int8: A folder of unlabelled images, some to calibrate on and the others to check with.
+        min_agreement: The share of those others on which int8 must give the float model's label.
+    """
+    refuse_exported(model, "export")
+    class_count(model)
+    path = check_file_output(output, overwrite=overwrite, inputs=origin(model))
+    _check_replaceable(path)
+    if not 0 <= min_agreement <= 1:
+        raise ZooError(f"min_agreement is {min_agreement}; give a share from 0 to 1.")
+    if sum(parameter.numel() for parameter in model.parameters()) > _MOST_PARAMETERS:
+        raise ZooError(f"Only models of up to {_MOST_PARAMETERS:,} parameters can be exported.")
+    samples = None if int8 is None else _sample(int8, model)
+    from arfnet_zoo.exporting import graph, quantising  # ONNX is slow to import.
+
+    log.info("Tracing the model")
+    model = copy.deepcopy(model).eval().to("cpu", torch.float32)
+    proto = graph.trace(model.to(memory_format=torch.contiguous_format))
+    with atomic(path) as draft:
+        graph.write(proto, model, "fp32", draft)
+        exact = ExportedModel(draft)
+        _check_same(exact, model)
+        if samples is None:
+            return Export(path)
+        calibration, checked = samples
+        log.info("Calibrating on %d images", len(calibration))
+        graph.write(quantising.quantise(proto, calibration, draft), model, "int8", draft)
+        expected = _labels(exact, checked, "Running the float model")
+        matches = _labels(ExportedModel(draft), checked, "Running the int8 model") == expected
+        if (agreement := int(matches.sum()) / len(checked)) < min_agreement:
+            raise ZooError(
+                f"The int8 model agrees with the float one on {agreement:.1%} of {len(checked)} "
+                f"images, short of {min_agreement:.1%}, so nothing was written; export without "
+                "--int8, or lower --min-agreement."
+            )
+    return Export(path, agreement, len(checked))
+
+
+def _check_replaceable(path: Path) -> None:
+    """`overwrite` is for an earlier export, not for weights or an image named by mistake."""
+    if path.exists() and path.suffix.lower() != ".onnx":
+        try:
+            ExportedModel(path)
+        except ZooError as error:
+            raise ZooError(f"{str(path)!r} is not an export; choose another output.") from error
+
+
+def _sample(folder: PathLike, model: nn.Module) -> tuple[ImageSet, ImageSet]:
+    """Images to calibrate on, and others to check with."""
+    paths = find_images(folder)
+    paths = random.Random(0).sample(paths, min(len(paths), _MOST_CALIBRATION + _MOST_CHECKED))
+    images = read_images(paths, preprocessing_of(model))
+    images = images.distinct()  # A copy of a calibration image would be no check.
+    if len(images) < LEAST_IMAGES:
+        raise ZooError(
+            f"{str(folder)!r} has {len(images)} different readable images; int8 needs at least "
+            f"{LEAST_IMAGES}, and a few hundred make its check reliable."
+        )
+    first, rest = torch.arange(len(images)).tensor_split([min(len(images) // 3, _MOST_CALIBRATION)])
+    return images.subset(first), images.subset(rest)
+
+
+@torch.no_grad()
+def _check_same(exported: ExportedModel, model: nn.Module) -> None:
+    probe = probe_input(preprocessing_of(model), Runtime(torch.device("cpu"), torch.float32), 3)
+    if not nearly_equal(exported(probe), model(probe)):
+        raise ZooError("The exported graph does not give the model's logits; use its saved folder.")
+
+
+def _labels(model: ExportedModel, images: ImageSet, title: str) -> Tensor:
+    labels = []
+    with progress(title, len(images)) as advance:
+        for batch in images.prepared(8):
+            labels.append(model(batch).argmax(1))
+            advance(len(batch))
+    return torch.cat(labels)

@@ -1,0 +1,66 @@
+"""A model that `export` wrote, run by ONNX Runtime. It can only predict."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from arfnet_zoo.errors import ZooError
+
+FORMAT_VERSION = 1
+INPUT, OUTPUT = "images", "logits"
+# The ONNX metadata entry: JSON with `format_version`, `precision`, `label_names`, `preprocessing`.
+METADATA_KEY = "arfnet_zoo"
+
+
+class ExportedModel(nn.Module):
+    """Normalised `[B, C, H, W]` images to `[B, K]` logits, on the CPU."""
+
+    def __init__(self, path: Path) -> None:
+        super().__init__()
+        try:
+            # From bytes, so that the graph cannot pull in other files as external data.
+            self._session = open_session(path.read_bytes())
+            facts = json.loads(self._session.get_modelmeta().custom_metadata_map[METADATA_KEY])
+        except OSError:
+            raise
+        except Exception as error:  # ONNX Runtime's errors have no common base.
+            raise ZooError(
+                f"{str(path)!r} is damaged or was not written by `arfnet-zoo export`; "
+                "give such a file, or a saved model's folder."
+            ) from error
+        if facts["format_version"] > FORMAT_VERSION:
+            raise ZooError(
+                f"{str(path)!r} was exported by a newer arfnet-zoo; upgrade the package."
+            )
+        self.precision: str = facts["precision"]
+        self.pretrained_cfg = facts["preprocessing"] | {
+            "label_names": facts["label_names"],
+            "file": str(path.resolve()),
+        }
+
+    def forward(self, images: Tensor) -> Tensor:
+        inputs = {INPUT: images.float().contiguous().numpy(force=True)}
+        return torch.from_numpy(self._session.run([OUTPUT], inputs)[0])
+
+
+def refuse_exported(model: nn.Module, verb: str) -> None:
+    if isinstance(model, ExportedModel):
+        raise ZooError(f"An ONNX export can only predict; {verb} the model it was exported from.")
+
+
+def open_session(graph: bytes) -> Any:
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 3
+    options.intra_op_num_threads = torch.get_num_threads()
+    # Idle threads would otherwise spin on the cores that decode the next images.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    cpu = torch.cpu.get_capabilities()
+    if not (cpu.get("avx512_vnni") or cpu.get("avx_vnni")):
+        # Without VNNI, x86's fastest int8 kernels overflow; this picks slower, exact ones.
+        options.add_session_config_entry("session.x64quantprecision", "1")
+    return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

@@ -1,0 +1,1 @@
+"""The HTTP server: routes, batching, limits and the page."""

@@ -1,0 +1,153 @@
+"""The routes."""
+
+import asyncio
+import secrets
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, FastAPI, Query, Request
+from fastapi import Path as InPath
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from prometheus_client import generate_latest
+from torch import nn
+
+import arfnet_zoo
+
+from . import schemas
+from .limits import Limits, Refusal
+from .metrics import Measured
+from .schemas import IMAGE_BODY, problems
+from .service import Service
+from .uploads import invalid
+
+_TOP_K = 5
+_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
+_PAGE_POLICY = (
+    "default-src 'none'; img-src data:; connect-src 'self'; style-src 'unsafe-inline'; "
+    "script-src 'unsafe-inline'; frame-ancestors 'none'"
+)
+
+TopK = Annotated[int, Query(ge=1, description="How many classes to give, best first.")]
+
+
+def create_app(
+    models: Mapping[str, nn.Module], *, api_key: str | None = None, limits: Limits | None = None
+) -> FastAPI:
+    """An ASGI application for the named models. `/predict` uses the first."""
+    service = Service(models, limits or Limits())
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        warming = asyncio.create_task(service.warm_up())
+        yield
+        warming.cancel()
+
+    app = FastAPI(
+        title="arfnet-zoo",
+        version=arfnet_zoo.__version__,
+        description=(
+            f"A request may hold {service.limits.megabytes} MB and {service.limits.images} images "
+            f"of {service.limits.pixels:,} pixels each."
+        ),
+        lifespan=lifespan,
+        redoc_url=None,
+        exception_handlers={Refusal: _refuse, RequestValidationError: _refuse},
+    )
+    app.add_middleware(Measured, service.metrics)
+    app.include_router(_open_routes(service))
+    guards = [Depends(_key_check(api_key))] if api_key else []
+    app.include_router(_model_routes(service), dependencies=guards, responses=problems(401))
+    document = app.openapi()
+    document["components"]["schemas"].update(schemas.BODY_COMPONENTS)
+    vars(app)["openapi"] = lambda: document
+    return app
+
+
+def _open_routes(service: Service) -> APIRouter:
+    """These say nothing about the models, and need no key."""
+    router = APIRouter()
+    html = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+
+    @router.get("/", include_in_schema=False)
+    async def page() -> HTMLResponse:
+        return HTMLResponse(html, headers={"Content-Security-Policy": _PAGE_POLICY})
+
+    @router.get("/health")
+    async def health() -> schemas.Status:
+        """Whether the process is answering."""
+        return schemas.Status(status="ok")
+
+    @router.get("/ready", responses=problems(503))
+    async def ready() -> schemas.Status:
+        """Whether the models are warmed up."""
+        if not service.ready:
+            raise Refusal(503, "The models are warming up.")
+        return schemas.Status(status="ready")
+
+    return router
+
+
+def _model_routes(service: Service) -> APIRouter:
+    router = APIRouter()
+    names = list(service.models)
+    which = InPath(description="A name from /models.", examples=[names[0]])
+
+    def uploading(path: str, answer: Any) -> Any:
+        return router.post(
+            path, response_model=answer, responses=problems(), openapi_extra=IMAGE_BODY
+        )
+
+    @uploading("/predict", schemas.Answer)
+    async def predict(request: Request, top_k: TopK = _TOP_K) -> JSONResponse:
+        """Classify with the first model.
+
+        One image gets a list of scores. Several files, or a JSON list, get an entry for each image
+        in order: its list of scores, or why it could not be read.
+        """
+        return await predict_with(request, names[0], top_k)
+
+    @uploading("/models/{name}/predict", schemas.Answer)
+    async def predict_with(
+        request: Request, name: Annotated[str, which], top_k: TopK = _TOP_K
+    ) -> JSONResponse:
+        """As `/predict`, with the named model."""
+        return JSONResponse(await service.answer(service.predict, request, name, top_k))
+
+    @uploading("/models/{name}/explain", schemas.Explanation)
+    async def explain(
+        request: Request, name: Annotated[str, which], top_k: TopK = _TOP_K
+    ) -> JSONResponse:
+        """Classify one image, and show where the evidence for its best class lies."""
+        return JSONResponse(await service.answer(service.explain, request, name, top_k))
+
+    @router.get("/models")
+    async def models() -> list[schemas.ModelInfo]:
+        return [served.info for served in service.models.values()]
+
+    @router.get("/metrics", response_class=PlainTextResponse)
+    async def metrics() -> bytes:
+        """In Prometheus's text format."""
+        return generate_latest(service.metrics.registry)
+
+    return router
+
+
+def _key_check(api_key: str) -> Any:
+    async def check(
+        given: Annotated[
+            HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))
+        ],
+    ) -> None:
+        if not given or not secrets.compare_digest(given.credentials.encode(), api_key.encode()):
+            raise Refusal(401, "Send the API key as the header 'Authorization: Bearer KEY'.")
+
+    return check
+
+
+async def _refuse(_: Request, error: Any) -> JSONResponse:
+    refusal = error if isinstance(error, Refusal) else invalid(error.errors())
+    return JSONResponse({"error": str(refusal)}, refusal.status, _HEADERS.get(refusal.status))

@@ -1,0 +1,63 @@
+"""How much the server takes on, and how it says no."""
+
+from dataclasses import dataclass
+
+from arfnet_zoo.data.decode import MAX_PIXELS
+from arfnet_zoo.errors import ZooError
+
+
+@dataclass(frozen=True, kw_only=True)
+class Limits:
+    """The server's stated limits.
+
+    Attributes:
+        megabytes: In one request's body.
+        pixels: In one image.
+        images: In one request.
+        queue: Images accepted and not yet answered. A larger request is taken only when idle.
+        upload_seconds: The longest that a body may take to arrive.
+    """
+
+    megabytes: int = 64
+    pixels: int = MAX_PIXELS
+    images: int = 64
+    queue: int = 128
+    upload_seconds: float = 120
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if not value > 0:
+                raise ZooError(f"The limit on {name} is {value}; it must be above zero.")
+        if self.pixels > MAX_PIXELS:
+            raise ZooError(f"The limit on pixels is {self.pixels:,}; the most is {MAX_PIXELS:,}.")
+
+    @property
+    def body_bytes(self) -> int:
+        return self.megabytes * 2**20
+
+
+class Refusal(Exception):  # noqa: N818
+    """An HTTP status other than success, with one line on the cause."""
+
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class Budget:
+    """Room that requests share. Only the event loop touches it, so it needs no lock."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+        self.used = 0
+
+    def check(self, amount: int) -> None:
+        if self.used and self.used + amount > self.size:
+            raise Refusal(503, "The server is overloaded; try again shortly.")
+
+    def take(self, amount: int) -> None:
+        self.check(amount)
+        self.used += amount
+
+    def release(self, amount: int) -> None:
+        self.used -= amount

@@ -1,0 +1,62 @@
+"""One model as the server holds it. Its methods run on the inference thread alone."""
+
+import functools
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from arfnet_zoo.engine.gradcam import grad_cam
+from arfnet_zoo.engine.network import Network
+from arfnet_zoo.errors import ZooError
+from arfnet_zoo.inference import Predictor
+from arfnet_zoo.models.exported import ExportedModel
+from arfnet_zoo.report.figures import thumbnail
+
+from .schemas import ModelInfo
+
+_PICTURE_SIDE = 224
+
+
+class Served:
+    def __init__(self, name: str, model: nn.Module) -> None:
+        self.name = name
+        self.predictor = Predictor(model)
+        self._model = model
+        # Kernels are prepared anew for each batch size, so only these few are ever run.
+        self.batch_sizes = [2**n for n in range(self.predictor.batch_size.bit_length())]
+        exported = isinstance(model, ExportedModel)
+        record = getattr(model, "adaptation", None)
+        own = "bf16" if self.predictor.runtime.dtype == torch.bfloat16 else "fp32"
+        self.info = ModelInfo(
+            name=name,
+            runtime="onnx" if exported else "pytorch",
+            precision=model.precision if isinstance(model, ExportedModel) else own,
+            classes=self.predictor.names,
+            input_size=list(self.predictor.preprocessing.input_size),
+            adapted=None if exported else bool(record and not record.kept_source),
+        )
+
+    def warm_up(self) -> None:
+        for size in reversed(self.batch_sizes):
+            blank = torch.zeros(size, *self.predictor.preprocessing.size, 3, dtype=torch.uint8)
+            self.predictor.probabilities(blank)
+
+    def pictures(self, frame: Tensor, label: int) -> dict[str, Any]:
+        """What the model saw, alone and under the Grad-CAM map of a class."""
+        pixels = self.predictor.preprocessing.centre(frame[None])
+        maps = self._network and grad_cam(self._network, pixels, torch.tensor([label]))
+        return {
+            "image": thumbnail(pixels[0], side=_PICTURE_SIDE),
+            "heatmap": None if maps is None else thumbnail(pixels[0], maps[0], _PICTURE_SIDE),
+        }
+
+    @functools.cached_property
+    def _network(self) -> Network | None:
+        """A copy that gives gradients. Most servers are never asked for a map, and make none."""
+        if isinstance(self._model, ExportedModel):
+            return None
+        try:
+            return Network(self._model, self.predictor.preprocessing, self.predictor.runtime)
+        except ZooError:  # It does not end in a linear classifier.
+            return None
