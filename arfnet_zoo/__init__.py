@@ -1,8 +1,10 @@
 """Source-free domain adaptation for image classifiers. Importing registers the zoo with timm."""
 
 from arfnet_zoo.adaptation import adapt
+from arfnet_zoo.engine.resuming import resumable
 from arfnet_zoo.errors import ZooError
 from arfnet_zoo.exporting import Export, export
+from arfnet_zoo.group import process_group
 from arfnet_zoo.hub import load, publish, save
 from arfnet_zoo.inference import Evaluation, Prediction, evaluate, image_loader, predict
 from arfnet_zoo.models.metadata import class_names, configure
@@ -25,7 +27,9 @@ __all__ = [
     "image_loader",
     "load",
     "predict",
+    "process_group",
     "publish",
+    "resumable",
     "save",
     "train",
 ]

@@ -1,6 +1,8 @@
 """The exceptions that report a user's mistake."""
 
-from collections.abc import Iterable
+import errno
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 
 class ZooError(ValueError):
@@ -25,3 +27,13 @@ def listing(names: Iterable[object], most: int = 8) -> str:
 def first_line(error: BaseException) -> str:
     """What a library's exception says, short enough to quote."""
     return (str(error).strip() or type(error).__name__).splitlines()[0]
+
+
+@contextmanager
+def explain_full_disk(folder: object, remedy: str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise ZooError(f"The disk at {str(folder)!r} is full; {remedy}.") from error

@@ -1,17 +1,19 @@
 """Predicting and measuring accuracy."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import chain, islice
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from arfnet_zoo.data.files import Items, PathLike, expand, find_labelled
+from arfnet_zoo import group
+from arfnet_zoo.data.files import Item, Items, PathLike, expand, find_labelled
 from arfnet_zoo.data.names import match_classes
 from arfnet_zoo.data.preprocessing import Preprocessing
-from arfnet_zoo.data.reader import FrameReader, ImageLoader
+from arfnet_zoo.data.reader import FrameReader, ImageLoader, check_readable
 from arfnet_zoo.engine.fast import inference_copy
 from arfnet_zoo.errors import ZooError
 from arfnet_zoo.models.exported import ExportedModel
@@ -23,6 +25,7 @@ from arfnet_zoo.runtime import Runtime
 _WORTH_A_COPY = 16
 # ONNX Runtime gains nothing from larger batches, whose activations overflow the cache.
 _ONNX_BATCH = 4
+_ROUND = 2048
 
 
 @dataclass(frozen=True)
@@ -91,13 +94,38 @@ def stream_predictions(model: nn.Module, images: Items, *, top_k: int = 5) -> It
     counted = None if isinstance(images, Iterator) else list(items)
     total = None if counted is None else len(counted)
     predictor = Predictor(model, fast=total is None or total >= _WORTH_A_COPY)
-    reader = FrameReader(counted or items, predictor.preprocessing, predictor.batch_size)
+    count = 0
+    skipped: list[str] = []
     with progress("Predicting", total) as advance:
-        for batch, frames in reader:
-            for item, probabilities in zip(batch, predictor.probabilities(frames), strict=True):
-                top = predictor.top(probabilities, top_k)
-                yield Prediction(item if isinstance(item, Path) else None, *top[0], top)
-            advance(len(batch))
+        for prediction in _shared(predictor, counted or items, top_k, skipped):
+            yield prediction
+            count += 1
+            advance(1)
+    check_readable(count, list(chain(*group.everyone(skipped))))
+
+
+def _shared(
+    predictor: Predictor, items: Iterable[Item], top_k: int, skipped: list[str]
+) -> Iterator[Prediction]:
+    """Each process of a group takes its share of a round of images, and all get every result."""
+    if group.size() == 1:
+        yield from _classify(predictor, items, top_k, skipped)
+        return
+    remaining = iter(items)
+    while some := list(islice(remaining, _ROUND * group.size())):
+        own = list(_classify(predictor, group.share(some), top_k, skipped))
+        yield from chain(*group.everyone(own))
+
+
+def _classify(
+    predictor: Predictor, items: Iterable[Item], top_k: int, skipped: list[str]
+) -> Iterator[Prediction]:
+    reader = FrameReader(items, predictor.preprocessing, predictor.batch_size)
+    for batch, frames in reader:
+        for item, probabilities in zip(batch, predictor.probabilities(frames), strict=True):
+            top = predictor.top(probabilities, top_k)
+            yield Prediction(item if isinstance(item, Path) else None, *top[0], top)
+    skipped += reader.skipped
 
 
 def by_class_name(names: list[str], labelled: dict[Path, str]) -> dict[Path, str]:

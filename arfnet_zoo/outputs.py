@@ -5,17 +5,25 @@ import os
 import shutil
 import sys
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import torch
+from filelock import FileLock, Timeout
+from safetensors import SafetensorError
+from safetensors.torch import save_file
+from torch import Tensor
+
 from arfnet_zoo.data.files import PathLike
-from arfnet_zoo.errors import ZooError, listing
+from arfnet_zoo.errors import ZooError, explain_full_disk, first_line, listing
 
 CONFIG_FILE, WEIGHTS_FILE, CARD_FILE = "config.json", "model.safetensors", "README.md"
 EXAMINER_FILE = "examiner.safetensors"
 _MODEL_FILES = {CONFIG_FILE, WEIGHTS_FILE, CARD_FILE, EXAMINER_FILE}
 _DESKTOP_LITTER = {".DS_Store", "Thumbs.db"}
+_LOCK_FILE = ".arfnet-zoo.lock"
 _AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 
@@ -52,10 +60,8 @@ def check_file_output(
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a path to write a file or folder at; on success it takes `path`'s place in one step."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    holder = Path(tempfile.mkdtemp(prefix=".arfnet-zoo-", dir=path.parent))
-    draft = holder / path.name
-    try:
+    with explain_full_disk(path.parent, "free some space and try again"), _holder(path) as holder:
+        draft = holder / path.name
         yield draft
         for file in draft.iterdir() if draft.is_dir() else [draft]:
             with file.open("rb+") as handle:
@@ -66,21 +72,62 @@ def atomic(path: Path) -> Iterator[Path]:
             _swap_folders(draft, path)
         else:
             draft.replace(path)
+
+
+@contextmanager
+def held(folder: Path) -> Iterator[bool]:
+    """Lock one of our own folders, and yield whether that worked. A kill frees the lock."""
+    lock = FileLock(folder / _LOCK_FILE, blocking=False)
+    with suppress(Timeout):
+        lock.acquire()
+    try:
+        yield lock.is_locked
     finally:
+        lock.release()
+
+
+def write_tensors(tensors: dict[str, Tensor], path: Path) -> None:
+    dense = {
+        key: value.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for key, value in tensors.items()
+    }
+    try:
+        save_file(dense, path, metadata={"format": "pt"})
+    except SafetensorError as error:
+        raise ZooError(f"Saving failed ({first_line(error)}); check the free space.") from error
+
+
+@contextmanager
+def _holder(path: Path) -> Iterator[Path]:
+    """A private folder beside `path`. Any that a killed writer of `path` left is cleared first."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    prefix = f".arfnet-zoo-{zlib.crc32(os.fsencode(path.name)):08x}-"
+    for left in path.parent.glob(f"{prefix}*"):
+        with suppress(OSError), held(left) as abandoned:
+            if abandoned:
+                _put_back(left, path)
+                shutil.rmtree(left)
+    holder = Path(tempfile.mkdtemp(prefix=prefix, dir=path.parent))
+    try:
+        with held(holder):
+            yield holder
+    finally:
+        _put_back(holder, path)
         shutil.rmtree(holder, ignore_errors=True)
+
+
+def _put_back(holder: Path, path: Path) -> None:
+    """Undo a swap of folders that was cut off between its two renames."""
+    if (old := holder / f"{path.name}.old").exists() and not path.exists():
+        old.rename(path)
 
 
 def _swap_folders(new: Path, path: Path) -> None:
     if sys.platform == "linux" and (swap := getattr(ctypes.CDLL(None), "renameat2", None)):
         if swap(_AT_FDCWD, bytes(new), _AT_FDCWD, bytes(path), _RENAME_EXCHANGE) == 0:
             return
-    old = new.with_name(f"{new.name}.old")
-    try:
-        path.rename(old)
-        new.rename(path)
-    finally:
-        if not path.exists():
-            old.rename(path)
+    path.rename(new.with_name(f"{new.name}.old"))
+    new.rename(path)
 
 
 def _resolved(output: PathLike, inputs: Iterable[PathLike]) -> Path:

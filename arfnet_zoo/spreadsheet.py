@@ -1,7 +1,10 @@
 """Predictions as CSV that is safe to open in a spreadsheet."""
 
+import codecs
 import csv
+import shutil
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TextIO
 
 from arfnet_zoo.inference import Prediction
@@ -21,6 +24,19 @@ def write_predictions(predictions: Iterable[Prediction], file: TextIO) -> int:
         # "./" defuses a path and leaves it usable; a spreadsheet takes an apostrophe as "text".
         writer.writerow([_as_text(path, "./"), _as_text(label, "'"), f"{prediction.score:.6f}"])
     return count
+
+
+def mark_if_not_ascii(path: Path) -> None:
+    """Add the byte-order mark that Excel needs, and other readers take for part of a heading."""
+    marked = path.with_name(f"{path.name}.marked")
+    with path.open("rb") as file:
+        if all(line.isascii() for line in file):
+            return
+        file.seek(0)
+        with marked.open("wb") as copy:
+            copy.write(codecs.BOM_UTF8)
+            shutil.copyfileobj(file, copy)
+    marked.replace(path)
 
 
 def _as_text(cell: str, prefix: str) -> str:

@@ -13,8 +13,9 @@ from arfnet_zoo.data.files import PathLike, find_labelled
 from arfnet_zoo.data.images import ImageSet, read_images
 from arfnet_zoo.data.names import class_list
 from arfnet_zoo.data.views import shifted, whole
+from arfnet_zoo.engine import resuming
 from arfnet_zoo.engine.examiner import pretrain_examiner
-from arfnet_zoo.engine.feed import Feed, batch_norms, encode, reestimate_norms
+from arfnet_zoo.engine.feed import Feed, encode, reestimate_norms
 from arfnet_zoo.engine.head import fit_head
 from arfnet_zoo.engine.loop import Objective, Schedule, fit
 from arfnet_zoo.engine.network import Network
@@ -79,7 +80,7 @@ def train_on_files(
         raise ZooError("train needs a timm model; get one from load() or timm.create_model().")
     folders = sorted(set(labelled.values()))
     names = class_list(folders)
-    images = read_images(list(labelled), preprocessing)
+    images = read_images(list(labelled), preprocessing, len(names))
     found = [labelled[path] for path in images.paths if path]
     if empty := set(folders) - set(found):
         raise ZooError(f"No image of {listing(sorted(empty))} is readable; fix or remove them.")
@@ -94,6 +95,7 @@ def train_on(
     """`train` for images that are already read."""
     if settings.epochs and not settings.trunk and not isinstance(model, ARFNet):
         raise ZooError("trunk=False leaves only the head to train in this model; use epochs=0.")
+    resuming.begin(model, images, settings, seed, names, labels.tolist())
     with seeded(seed):
         resized = copy.deepcopy(model)
         resized.reset_classifier(len(names))
@@ -121,7 +123,7 @@ def _fit(network: Network, images: ImageSet, targets: Tensor, settings: Training
 
     def settle_statistics() -> None:
         if settings.epochs and objective.updates_statistics:
-            reestimate_norms(batch_norms([network.model]), Feed(network, images), len(images))
+            reestimate_norms([network.model], Feed(network, images))
 
     settle_statistics()
     if network.frozen:
@@ -130,5 +132,5 @@ def _fit(network: Network, images: ImageSet, targets: Tensor, settings: Training
         features = encode(images, network.snapshot(), network.runtime, "Extracting features")
     network.set_head(fit_head(features, targets, bias=network.has_bias))
     if settings.epochs:
-        fit(network, objective, len(images), settings, "Training")
+        fit(network, objective, images, settings, "Training")
     settle_statistics()

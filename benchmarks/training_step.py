@@ -47,7 +47,7 @@ def ours(name: str, batch: int, steps: int) -> float:
     objective = Supervised(Feed(network, images, shifted), F.one_hot(labels, CLASSES).float())
     for epochs in (1, steps):
         started = time.perf_counter()
-        fit(network, objective, batch, Schedule(epochs=epochs, batch_size=batch), "Timing")
+        fit(network, objective, images, Schedule(epochs=epochs, batch_size=batch), "Timing")
     return batch * steps / (time.perf_counter() - started)
 
 

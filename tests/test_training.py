@@ -110,7 +110,7 @@ def test_a_pretrained_examiner_is_saved_used_and_orders_unseen_triplets(
     network = Network(model, images.preprocessing, FP32)
     examiner = Examiner(network).eval()
     examiner.load_state_dict(examiner.state_dict() | model.examiner)
-    codes, _ = examiner(Feed(network, images).inputs(torch.arange(72)))
+    codes, _ = examiner(Feed(network, images), torch.arange(72))
     closeness = examiner.closeness(codes[:, None], codes)
     labels = torch.tensor([class_names(model).index(path.parent.name) for path in images.paths])
     same = labels[:, None] == labels

@@ -10,13 +10,15 @@ from torch import Tensor, nn
 from arfnet_zoo.adaptation.arfnet import Arfnet
 from arfnet_zoo.adaptation.auto import Auto
 from arfnet_zoo.adaptation.cin import Cin
-from arfnet_zoo.adaptation.job import Job, Method
+from arfnet_zoo.adaptation.job import Job, Method, Outcome
 from arfnet_zoo.adaptation.shot import Shot
 from arfnet_zoo.data.files import PathLike, find_labelled
 from arfnet_zoo.data.images import Target, read_images
 from arfnet_zoo.data.names import Classes
+from arfnet_zoo.engine import resuming
 from arfnet_zoo.engine.network import Network
 from arfnet_zoo.errors import ZooError, listing
+from arfnet_zoo.group import agreed
 from arfnet_zoo.inference import by_class_name, score
 from arfnet_zoo.models.exported import refuse_exported
 from arfnet_zoo.models.metadata import checked_names, class_names, config_of, preprocessing_of
@@ -64,13 +66,15 @@ def adapt(
 
     runtime = Runtime.detect()
     with seeded(seed):  # Apart, since a loader that shuffles draws random numbers too.
-        images = read_images(target_loader, preprocessing_of(model))
+        images = read_images(target_loader, preprocessing_of(model), len(names))
+    resuming.begin(model, images, settings, seed, names, chosen_guides)
     with seeded(seed):
         network = Network(model, images.preprocessing, runtime)
         config_of(network.model)["label_names"] = names
         before = truth and score(network.model, truth)
         job = Job(network, images, names, chosen_guides, notes=list(images.notes))
         outcome = settings.run(job)
+        outcome = agreed(Outcome(outcome.before.cpu(), outcome.after.cpu()))
         after = truth and score(network.model, truth)
 
     changes = network.changes(model)

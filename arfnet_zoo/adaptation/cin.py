@@ -63,14 +63,14 @@ class CinObjective(ShotObjective):
 
     def extra_terms(self, indices: Tensor, output: Output) -> Tensor:
         settings, sure = self.settings, self.sure[indices]
-        codes, weights = self.examiner(self.feed.inputs(indices))
+        codes, weights = self.examiner(self.feed, indices)
         closeness = self.examiner.closeness(codes[:, None], codes)
         ordering = triplet_ordering(closeness[sure][:, sure], self.labels[indices][sure])
         attention = attention_consistency(self.attention(output.features), weights)
         loss = settings.triplet_weight * ordering + settings.ac_weight * attention
         if self.augmented is not None:
             with torch.no_grad():
-                augmented, _ = self.examiner(self.augmented.inputs(indices))
+                augmented, _ = self.examiner(self.augmented, indices)
             own = self.examiner.closeness(codes, augmented)
             centred = output.features - output.features.mean(0)
             loss = loss + settings.cmc_weight * correlation_consistency(centred, closeness, own)

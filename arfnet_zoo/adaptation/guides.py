@@ -10,10 +10,10 @@ from torch import Tensor
 
 from arfnet_zoo.data.images import ImageSet, resize
 from arfnet_zoo.data.preprocessing import Preprocessing
-from arfnet_zoo.data.views import uncropped
 from arfnet_zoo.download import DownloadError, download, is_cached, read_weights
 from arfnet_zoo.engine.fast import use_plain_attention
 from arfnet_zoo.engine.feed import encode
+from arfnet_zoo.group import agreed
 from arfnet_zoo.models.catalogue import trunk_config
 from arfnet_zoo.models.text import embed_names
 from arfnet_zoo.models.weights import in_timm_names
@@ -62,7 +62,7 @@ class Guide:
             pixels = resize(frames, _SIZE, "bicubic").to(runtime.device).clamp(0, 255)
             return model(preprocessing.normalise(pixels).to(runtime.dtype)).float()
 
-        features = encode(images, encoder, runtime, f"Consulting {self.title}", uncropped)
+        features = encode(images, encoder, runtime, f"Consulting {self.title}")
         return F.normalize(features, dim=1).cpu()
 
     def name_embeddings(self, names: list[str], runtime: Runtime) -> Tensor:
@@ -102,4 +102,5 @@ def name_cosines(features: Tensor, embeddings: Tensor) -> Tensor | None:
     `None` if the names mean nothing here. CLIP would still label consistently, only not rightly.
     """
     cosines, neutral = (features @ embeddings.T).tensor_split([-len(NEUTRAL_NAMES)], 1)
-    return cosines if (cosines.amax(1) - neutral.amax(1)).median() >= _NAME_MARGIN else None
+    margin = float((cosines.amax(1) - neutral.amax(1)).median())
+    return cosines if agreed(margin) >= _NAME_MARGIN else None

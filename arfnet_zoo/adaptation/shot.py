@@ -10,7 +10,7 @@ from arfnet_zoo.adaptation.centroids import centroid_labels
 from arfnet_zoo.adaptation.job import Job, Outcome
 from arfnet_zoo.adaptation.losses import information_maximisation
 from arfnet_zoo.data.views import shifted
-from arfnet_zoo.engine.feed import Feed, batch_norms, reestimate_norms
+from arfnet_zoo.engine.feed import Feed, reestimate_norms
 from arfnet_zoo.engine.loop import Objective, Schedule, fit
 from arfnet_zoo.engine.network import Output
 from arfnet_zoo.errors import ZooError
@@ -48,17 +48,17 @@ class Shot(Schedule):
         return ShotObjective(self, feed, start)
 
     def run(self, job: Job) -> Outcome:
-        network, count = job.network, len(job.images)
-        if count < 2:
+        network = job.network
+        if len(job.images) < 2:
             raise ZooError("This method needs at least two images; add more.")
         network.freeze(self.freeze)
         feed = Feed(network, job.images)
         start = feed.outputs()
         if not self.epochs:
             return Outcome(start.logits, start.logits)
-        fit(network, self.objective(job, feed, start), count, self, "Adapting")
+        fit(network, self.objective(job, feed, start), job.images, self, "Adapting")
         # Running averages lag behind the weights, and mix in the augmented views.
-        reestimate_norms(batch_norms(network.trained_modules()), feed, count)
+        reestimate_norms(network.trained_modules(), feed)
         frozen = network.frozen_stages
         part = f"all but the first {frozen} of the 4 stages" if frozen else "the whole network"
         job.notes.append(f"Trained {part} for {self.epochs} epochs, with the classifier frozen.")

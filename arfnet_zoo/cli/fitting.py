@@ -6,7 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 import arfnet_zoo
+from arfnet_zoo import group
 from arfnet_zoo.cli import options
+from arfnet_zoo.cli.launching import shared
 from arfnet_zoo.hub.loading import model_path
 from arfnet_zoo.outputs import check_model_output
 
@@ -20,6 +22,7 @@ def demo(
     run_demo(report)
 
 
+@shared
 def train(
     model: options.Model,
     labelled_dir: options.Labelled,
@@ -40,11 +43,13 @@ def train(
         assignments, epochs=epochs, freeze=freeze, seed=seed, examiner=examiner
     )
     loaded = arfnet_zoo.load(model, input_size=input_size)
-    arfnet_zoo.train(loaded, labelled_dir, **settings)
-    arfnet_zoo.save(loaded, output, overwrite=overwrite)
+    with arfnet_zoo.resumable(output):
+        arfnet_zoo.train(loaded, labelled_dir, **settings)
+        arfnet_zoo.save(loaded, output, overwrite=overwrite)
     print(f"Saved a model of {len(arfnet_zoo.class_names(loaded))} classes in {output}")
 
 
+@shared
 def adapt(
     model: options.Model,
     folder: Annotated[Path, Argument(metavar="DIR", help="Unlabelled images, at any depth.")],
@@ -79,13 +84,17 @@ def adapt(
         freeze=freeze,
         seed=seed,
     )
-    loaded = arfnet_zoo.adapt(arfnet_zoo.load(model, classes=classes), folder, **settings)
-    arfnet_zoo.save(loaded, output, overwrite=overwrite)
+    loaded = arfnet_zoo.load(model, classes=classes)
+    with arfnet_zoo.resumable(output):
+        arfnet_zoo.adapt(loaded, folder, **settings)
+        arfnet_zoo.save(loaded, output, overwrite=overwrite)
     print(f"{loaded.adaptation}\nSaved in {output}")
     if report:
         print(f"Report: {report_path}")
 
 
 def _check_output(output: Path, model: str, overwrite: bool) -> Path:
+    if not group.is_leader():
+        return output.absolute()
     folder = model_path(model)
     return check_model_output(output, overwrite=overwrite, inputs=[folder] if folder else [])

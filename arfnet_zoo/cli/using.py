@@ -10,16 +10,19 @@ from typing import Annotated
 from typer import Argument, Option
 
 import arfnet_zoo
+from arfnet_zoo import group
 from arfnet_zoo.cli import options
+from arfnet_zoo.cli.launching import shared
 from arfnet_zoo.data.files import EXTENSIONS
 from arfnet_zoo.errors import ZooError
 from arfnet_zoo.hub.loading import model_path
 from arfnet_zoo.inference import stream_predictions
 from arfnet_zoo.outputs import atomic, check_file_output
 from arfnet_zoo.progress import log
-from arfnet_zoo.spreadsheet import write_predictions
+from arfnet_zoo.spreadsheet import mark_if_not_ascii, write_predictions
 
 
+@shared
 def predict(
     model: options.Model,
     images: Annotated[list[Path], Argument(metavar="DIR_OR_FILES...", help="What to classify.")],
@@ -30,7 +33,7 @@ def predict(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Classify images, as CSV with the columns path, label and score."""
-    if output is None:
+    if output is None or not group.is_leader():
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace", newline="")
         write_predictions(
@@ -43,16 +46,14 @@ def predict(
     inputs += [path for path in (model_path(model), classes and Path(classes)) if path]
     path = check_file_output(output, overwrite=overwrite, inputs=inputs)
     predictions = stream_predictions(arfnet_zoo.load(model, classes=classes), images)
-    # Excel reads UTF-8 only after a byte-order mark, which other CSV readers take for part of the
-    # first heading. So it is written only when some name needs it.
     with atomic(path) as draft:
         with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
             count = write_predictions(predictions, file)
-        if not (content := draft.read_bytes()).isascii():
-            draft.write_bytes("\N{BOM}".encode() + content)
+        mark_if_not_ascii(draft)
     log.info("Wrote %d predictions to %s", count, output)
 
 
+@shared
 def evaluate(
     model: options.Model,
     labelled_dir: options.Labelled,

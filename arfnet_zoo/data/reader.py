@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from arfnet_zoo import group
 from arfnet_zoo.data.files import Item, Items, expand
 from arfnet_zoo.data.preprocessing import Preprocessing
 from arfnet_zoo.errors import ImageError, ZooError
@@ -20,6 +21,15 @@ _MOST_THREADS = 16
 
 def decoding_threads() -> int:
     return min(torch.get_num_threads(), _MOST_THREADS)
+
+
+def check_readable(count: int, skipped: list[str]) -> None:
+    """Count the skipped images. They end the job only if none is left."""
+    if not count:
+        cause = f" ({skipped[0]})" if skipped else ""
+        raise ZooError(f"There is no readable image{cause}; check the files.")
+    if skipped and group.is_leader():
+        log.warning("Skipped %d of %d images.", len(skipped), count + len(skipped))
 
 
 class FrameReader:
@@ -35,15 +45,8 @@ class FrameReader:
 
     def __iter__(self) -> Iterator[tuple[list[Item], Tensor]]:
         readable = self._readable()
-        count = 0
         while batch := list(islice(readable, self._batch_size)):
-            count += len(batch)
             yield [item for item, _ in batch], torch.stack([frame for _, frame in batch])
-        if not count:
-            cause = f" ({self.skipped[0]})" if self.skipped else ""
-            raise ZooError(f"There is no readable image{cause}; check the files.")
-        if self.skipped:
-            log.warning("Skipped %d of %d images.", len(self.skipped), count + len(self.skipped))
 
     def _readable(self) -> Iterator[tuple[Item, Tensor]]:
         for item, future in self._started():
@@ -86,5 +89,7 @@ class ImageLoader:
 
     def __iter__(self) -> Iterator[Tensor]:
         items = random.sample(self.items, len(self.items)) if self.shuffle else self.items
-        for _, frames in FrameReader(items, self.preprocessing, self.batch_size):
+        reader = FrameReader(items, self.preprocessing, self.batch_size)
+        for _, frames in reader:
             yield self.preprocessing.normalise(self.preprocessing.centre(frames)).contiguous()
+        check_readable(len(items) - len(reader.skipped), reader.skipped)

@@ -1,19 +1,16 @@
 """Rows of one shape, in memory while they are few and in a private scratch file beyond that."""
 
-import errno
 import math
 import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
 from io import BufferedRandom
 
 import torch
 from torch import Tensor
 
-from arfnet_zoo.errors import ZooError
+from arfnet_zoo.errors import ZooError, explain_full_disk
 
 MEMORY_BYTES = 512 * 2**20
 _SPARE_DISK_BYTES = 256 * 2**20
@@ -46,7 +43,7 @@ class RowStore:
         if self._file is None and needed > MEMORY_BYTES:
             self._open(needed)
         if self._file is not None:
-            with _explain_full_disk():
+            with explain_full_disk(_scratch_root(), "set ARFNET_ZOO_SCRATCH to a larger one"):
                 self._file.seek(0, os.SEEK_END)
                 for row in self._rows:
                     self._file.write(_bytes_of(row))
@@ -92,16 +89,3 @@ def _bytes_of(row: Tensor) -> memoryview:
 def _discard(file: BufferedRandom, folder: tempfile.TemporaryDirectory[str]) -> None:
     file.close()
     folder.cleanup()
-
-
-@contextmanager
-def _explain_full_disk() -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        raise ZooError(
-            f"The scratch disk at {_scratch_root()!r} is full; "
-            "set ARFNET_ZOO_SCRATCH to a larger one."
-        ) from error

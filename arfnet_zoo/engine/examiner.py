@@ -8,7 +8,6 @@ from arfnet_zoo.data.images import ImageSet
 from arfnet_zoo.engine.feed import Feed
 from arfnet_zoo.engine.loop import Objective, Schedule, fit
 from arfnet_zoo.engine.network import Network
-from arfnet_zoo.engine.stages import Activations
 from arfnet_zoo.models.staged import STAGES
 
 _HIDDEN = 256
@@ -49,9 +48,9 @@ class Examiner(nn.Module):
             module.train(mode)
         return self
 
-    def forward(self, inputs: Tensor | Activations) -> tuple[Tensor, Tensor]:
+    def forward(self, feed: Feed, indices: Tensor) -> tuple[Tensor, Tensor]:
         """`[B, D]` unit-length encodings, and the `[B, D]` attention weights that shaped them."""
-        features = self._network(inputs).features
+        features = feed(indices, self._network).features
         weights = self.attention(features)
         attended = features * weights
         return F.normalize(attended - attended.mean(0), dim=1), weights
@@ -87,7 +86,7 @@ class _Pretraining(Objective):
         return list(self.examiner.encoder.parameters())
 
     def forward(self, indices: Tensor) -> Tensor:
-        codes, _ = self.examiner(self.feed.inputs(indices))
+        codes, _ = self.examiner(self.feed, indices)
         return triplet_ordering(
             self.examiner.closeness(codes[:, None], codes), self.labels[indices]
         )
@@ -100,7 +99,7 @@ def pretrain_examiner(
     # Its early stages stay the network's, so that adaptation can cache them once for both.
     network.freeze(STAGES - 1)
     objective = _Pretraining(Feed(network, images), labels.to(network.runtime.device))
-    fit(network, objective, len(images), Schedule(epochs=epochs), "Training the examiner")
+    fit(network, objective, images, Schedule(epochs=epochs), "Training the examiner")
     shared = {f"encoder.{key}": value for key, value in network.model.state_dict().items()}
     return {
         key: value.cpu().contiguous()

@@ -1,16 +1,19 @@
 """Taking a set of images through the network, with the frozen stages computed only once."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
+from arfnet_zoo import group
 from arfnet_zoo.data.images import ImageSet
 from arfnet_zoo.data.store import RowStore
-from arfnet_zoo.data.views import View, whole
+from arfnet_zoo.data.views import DRAWS, View, whole
 from arfnet_zoo.engine.network import Network, Output
+from arfnet_zoo.engine.resuming import Step
 from arfnet_zoo.engine.stages import Activations
-from arfnet_zoo.progress import progress
+from arfnet_zoo.progress import log, progress
 from arfnet_zoo.runtime import Runtime
 
 _CACHED_BATCH = 32
@@ -23,60 +26,86 @@ class Feed:
         self.network = network
         self.images = images
         self._view = view
+        self._draws = torch.rand(len(images), DRAWS)
         self._stores: list[RowStore] = []
+        self._own = images.own()
         if network.frozen:
-            with progress("Caching the frozen stages", len(images)) as advance:
-                for indices in torch.arange(len(images)).split(network.runtime.inference_batch):
+            with progress("Caching the frozen stages", len(self._own)) as advance:
+                for indices in self._own.split(network.runtime.inference_batch):
                     self._keep(network.activations(self._pixels(indices)))
                     advance(len(indices))
 
     def __len__(self) -> int:
         return len(self.images)
 
-    def __call__(self, indices: Tensor) -> Output:
-        return self.network(self.inputs(indices))
-
-    def inputs(self, indices: Tensor) -> Tensor | Activations:
+    def __call__(self, indices: Tensor, network: Network | None = None) -> Output:
+        """The output of the feed's network, or of another that has the same frozen stages."""
         if not self._stores:
-            return self._pixels(indices)
-        parts = (store[indices].to(self.network.runtime.device) for store in self._stores)
-        return tuple(part.movedim(-1, 1) if part.ndim == 4 else part for part in parts)
+            self._draws[indices] = torch.rand(len(indices), DRAWS)
+        run = partial(self._run, network or self.network)
+        logits, features, *descriptors = group.gather_rows(run, indices, self.images.owners)
+        return Output(logits, features, descriptors)
 
     @torch.no_grad()
     def outputs(self) -> Output:
         """The network's current output for every image."""
         size = max(self.network.runtime.inference_batch, _CACHED_BATCH if self._stores else 0)
-        parts = [self(indices) for indices in torch.arange(len(self)).split(size)]
-        stages = zip(*(part.descriptors for part in parts), strict=True)
-        return Output(
-            torch.cat([part.logits for part in parts]),
-            torch.cat([part.features for part in parts]),
-            [torch.cat(stage) for stage in stages],
-        )
+        run = partial(self._run, self.network)
+        logits, features, *descriptors = _over_all(self.images, run, size, "Scoring")
+        return Output(logits, features, descriptors)
+
+    def _run(self, network: Network, indices: Tensor) -> list[Tensor]:
+        output = network(self._activations(indices) if self._stores else self._pixels(indices))
+        return [output.logits, output.features, *output.descriptors]
+
+    def _activations(self, indices: Tensor) -> Activations:
+        rows = torch.searchsorted(self._own, indices.contiguous())
+        parts = (store[rows].to(self.network.runtime.device) for store in self._stores)
+        return tuple(part.movedim(-1, 1) if part.ndim == 4 else part for part in parts)
 
     def _pixels(self, indices: Tensor) -> Tensor:
-        return self._view(self.images.frames(indices), self.images.preprocessing)
+        frames = self.images.frames(indices)
+        return self._view(frames, self.images.preprocessing, self._draws[indices])
 
     def _keep(self, activations: Activations) -> None:
-        self._stores = self._stores or [RowStore(len(self)) for _ in activations]
+        self._stores = self._stores or [RowStore(len(self._own)) for _ in activations]
         for store, part in zip(self._stores, activations, strict=True):
             store.append(part.movedim(1, -1) if part.ndim == 4 else part)  # Stays channels-last.
 
 
 def encode(
-    images: ImageSet,
-    encoder: Callable[[Tensor], Tensor],
-    runtime: Runtime,
-    title: str,
-    view: View = whole,
+    images: ImageSet, encoder: Callable[[Tensor], Tensor], runtime: Runtime, title: str
 ) -> Tensor:
-    """`[N, D]` features from a function of `[B, H, W, 3]` pixels."""
-    parts = []
-    with progress(title, len(images)) as advance:
-        for indices in torch.arange(len(images)).split(runtime.inference_batch):
-            parts.append(encoder(view(images.frames(indices), images.preprocessing)))
-            advance(len(indices))
-    return torch.cat(parts)
+    """`[N, D]` features from a function of `[B, H, W, 3]` frames."""
+    step = Step()
+    if saved := step.saved():
+        log.info("%s: resuming with the saved result", title)
+        return saved["features"].to(runtime.device)
+    (features,) = _over_all(
+        images, lambda indices: [encoder(images.frames(indices))], runtime.inference_batch, title
+    )
+    step.save({"features": features})
+    return features
+
+
+def _over_all(
+    images: ImageSet, work: Callable[[Tensor], list[Tensor]], batch_size: int, title: str
+) -> Sequence[Tensor]:
+    """Tables with a row of `work`'s results for each image."""
+
+    def in_batches(indices: Tensor) -> list[Tensor]:
+        # Filled in place: small results left between large activations fragment the heap.
+        tables: list[Tensor] = []
+        with progress(title, len(indices)) as advance:
+            for start in range(0, len(indices), batch_size):
+                parts = work(indices[start : start + batch_size])
+                tables = tables or [p.new_empty(len(indices), *p.shape[1:]) for p in parts]
+                for table, part in zip(tables, parts, strict=True):
+                    table[start : start + batch_size] = part
+                advance(len(parts[0]))
+        return tables
+
+    return group.gather_rows(in_batches, torch.arange(len(images)), images.owners)
 
 
 def batch_norms(modules: Sequence[nn.Module]) -> list[nn.BatchNorm2d]:
@@ -84,17 +113,16 @@ def batch_norms(modules: Sequence[nn.Module]) -> list[nn.BatchNorm2d]:
 
 
 @torch.no_grad()
-def reestimate_norms(
-    norms: Sequence[nn.BatchNorm2d], run: Callable[[Tensor], object], count: int, most: int = 1024
-) -> None:
-    """Replace BatchNorm statistics with those met while `run` takes batches of image indices."""
-    if not norms:
+def reestimate_norms(modules: Sequence[nn.Module], feed: Feed, most: int = 1024) -> None:
+    """Replace the modules' BatchNorm statistics with those of a sample of the feed."""
+    if not (norms := batch_norms(modules)):
         return
     momenta = [norm.momentum for norm in norms]
-    chosen = torch.randperm(count)[:most]
-    for step, indices in enumerate(chosen.tensor_split(max(len(chosen) // 32, 1))):
+    batches = max(min(len(feed), most) // (_CACHED_BATCH * group.size()), 1)
+    for step, indices in enumerate(feed.images.shuffled_batches(batches, most)):
         for norm in norms:
             norm.train().momentum = 1 / (step + 1)
-        run(indices)
+        feed(indices)
     for norm, momentum in zip(norms, momenta, strict=True):
         norm.eval().momentum = momentum
+    group.average(buffer for norm in norms for buffer in norm.buffers())

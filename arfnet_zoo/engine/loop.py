@@ -6,13 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from arfnet_zoo import group
+from arfnet_zoo.data.images import ImageSet
+from arfnet_zoo.engine.checkpoint import Checkpoint
 from arfnet_zoo.engine.feed import batch_norms
+from arfnet_zoo.engine.matmul import convolving_by_matmul
 from arfnet_zoo.engine.network import Network
 from arfnet_zoo.errors import ZooError
 from arfnet_zoo.models import ARFClip
 from arfnet_zoo.models.metadata import output_layers
 from arfnet_zoo.models.staged import STAGES
-from arfnet_zoo.progress import progress
+from arfnet_zoo.progress import log, progress
 
 _RATES = {"adamw": 1e-3, "sgd": 1e-2}
 
@@ -53,7 +57,10 @@ class Schedule:
 
 
 class Objective(nn.Module):
-    """What is minimised: `forward` takes image indices. Its own parameters are trained too."""
+    """What is minimised: `forward` takes image indices. Its own parameters are trained too.
+
+    Whatever it carries from one epoch to the next must be a tensor attribute, to be resumed.
+    """
 
     trains_head = False
     trains_trunk = True
@@ -70,31 +77,47 @@ class Objective(nn.Module):
         return []
 
 
-def fit(network: Network, objective: Objective, count: int, schedule: Schedule, title: str) -> None:
-    """Minimise the objective over `count` images, and leave the network in eval mode."""
+def fit(
+    network: Network, objective: Objective, images: ImageSet, schedule: Schedule, title: str
+) -> None:
+    """Minimise the objective over the images, and leave the network in eval mode."""
     objective.to(network.runtime.device)
     optimizer = _optimizer(network, objective, schedule)
-    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    parameters = [parameter for part in optimizer.param_groups for parameter in part["params"]]
+    buffers = [*network.model.buffers(), *objective.buffers()]
+    group.average(parameters)
+    checkpoint = Checkpoint(objective, optimizer, parameters, buffers)
+    if done := checkpoint.restore():
+        log.info("%s: resuming after epoch %d of %d", title, done, schedule.epochs)
     # Equal batches, so that BatchNorm never meets a last batch of one.
-    steps = max(min(-(-count // schedule.batch_size), count // 2), 1)
-    total = max(steps * schedule.epochs, 1)
-    rates = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda s: (1 + 10 * s / total) ** -0.75)
-    longest = schedule.max_gradient_norm or torch.inf
-    with progress(title, count * schedule.epochs) as advance:
-        for epoch in range(schedule.epochs):
+    steps = max(min(-(-len(images) // schedule.batch_size), len(images) // 2), 1)
+    rates = [part["lr"] for part in optimizer.param_groups]
+    with (
+        convolving_by_matmul([network.model, objective], network.runtime),
+        progress(title, len(images) * (schedule.epochs - done)) as advance,
+    ):
+        for epoch in range(done, schedule.epochs):
             with torch.no_grad():
                 objective.start_epoch(epoch / schedule.epochs)
             _enter_training(network, objective)
-            for indices in torch.randperm(count).tensor_split(steps):
+            for step, indices in enumerate(images.shuffled_batches(steps), epoch * steps):
+                for part, rate in zip(optimizer.param_groups, rates, strict=True):
+                    part["lr"] = rate * (1 + 10 * step / (steps * schedule.epochs)) ** -0.75
                 objective(indices).backward()
-                if not nn.utils.clip_grad_norm_(parameters, longest).isfinite():
-                    raise ZooError("Training diverged; lower the learning rate (lr).")
-                optimizer.step()
-                optimizer.zero_grad()
-                rates.step()
+                _update(optimizer, parameters, schedule.max_gradient_norm or torch.inf)
                 advance(len(indices))
             network.model.eval()
             objective.eval()
+            group.average(buffers)
+            checkpoint.save(epoch + 1)
+
+
+def _update(optimizer: torch.optim.Optimizer, parameters: list[Tensor], longest: float) -> None:
+    group.average(parameter.grad for parameter in parameters if parameter.grad is not None)
+    if not nn.utils.clip_grad_norm_(parameters, longest).isfinite():
+        raise ZooError("Training diverged; lower the learning rate (lr).")
+    optimizer.step()
+    optimizer.zero_grad()
 
 
 def _enter_training(network: Network, objective: Objective) -> None:

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from arfnet_zoo import group
 from arfnet_zoo.data.preprocessing import Preprocessing
 from arfnet_zoo.engine.fast import inference_copy, nearly_equal, probe_input, working_copy
 from arfnet_zoo.engine.stages import Activations, find_stages, replaying, run_frozen
@@ -76,6 +77,7 @@ class Network:
             layer.weight.copy_(weight.view_as(layer.weight) * len(layers))
             if layer.bias is not None:
                 layer.bias.copy_(head.bias)
+            group.average(layer.parameters())
 
     def freeze(self, stages: int | None) -> None:
         """Freeze the stem and the first stages: by default three on a CPU and none elsewhere."""
@@ -151,14 +153,15 @@ class Network:
 
 
 class Snapshot:
-    """The network as it is now, arranged for the fastest pass from pixels to features."""
+    """The network as it is now, arranged for the fastest pass from frames to features."""
 
     def __init__(self, network: Network) -> None:
         self._network = network
         self._model = inference_copy(network.model, network.preprocessing, network.runtime)
 
     @torch.no_grad()
-    def __call__(self, pixels: Tensor) -> Tensor:
+    def __call__(self, frames: Tensor) -> Tensor:
+        pixels = self._network.preprocessing.centre(frames)
         batch = self._network.prepare(pixels).to(self._network.runtime.dtype)
         return _observe(self._model, batch)[1]
 

@@ -67,10 +67,13 @@ def write(proto: onnx.ModelProto, model: nn.Module, precision: str, path: Path) 
 @contextmanager
 def quietly() -> Iterator[None]:
     """Hold back the exporter's and quantiser's advice, which is meant for their own callers."""
-    before = logging.root.manager.disable
+    # Without a handler, their first message would set up logging for the caller's whole program.
+    before, handler = logging.root.manager.disable, logging.NullHandler()
+    logging.root.addHandler(handler)
     logging.disable(logging.WARNING)
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
     finally:
         logging.disable(before)
+        logging.root.removeHandler(handler)

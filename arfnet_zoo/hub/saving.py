@@ -8,11 +8,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import save_file
 from timm.models._hub import save_config_for_hf
 from torch import Tensor, nn
 
+from arfnet_zoo import group
 from arfnet_zoo.data.files import PathLike
 from arfnet_zoo.errors import ZooError, first_line
 from arfnet_zoo.hub.card import model_card
@@ -32,11 +31,17 @@ from arfnet_zoo.outputs import (
     WEIGHTS_FILE,
     atomic,
     check_model_output,
+    write_tensors,
 )
 
 
 def save(model: nn.Module, folder: PathLike, *, overwrite: bool = False) -> Path:
-    """Write `config.json`, `model.safetensors` and a model card, all or nothing."""
+    """Write `config.json`, `model.safetensors` and a model card, all or nothing.
+
+    In a process group, only the first process writes.
+    """
+    if not group.is_leader():
+        return Path(folder)
     path = check_model_output(folder, overwrite=overwrite, inputs=origin(model))
     with atomic(path) as draft:
         write_folder(model, draft)
@@ -57,14 +62,7 @@ def write_folder(model: nn.Module, folder: Path, hub_id: str | None = None) -> N
 
 
 def _write_weights(state: dict[str, Tensor], path: Path) -> None:
-    dense = {
-        key: value.to("cpu", copy=True, memory_format=torch.contiguous_format)
-        for key, value in state.items()
-    }
-    try:
-        save_file(dense, path, metadata={"format": "pt"})
-    except SafetensorError as error:
-        raise ZooError(f"Saving failed ({first_line(error)}); check the free space.") from error
+    write_tensors(state, path)
     # safetensors creates its file for the owner alone, whatever the umask.
     shutil.copymode(path.with_name(CONFIG_FILE), path)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
+from arfnet_zoo import group
 from arfnet_zoo.data.files import PathLike
 from arfnet_zoo.data.images import ImageSet
 from arfnet_zoo.engine.gradcam import grad_cam
@@ -36,6 +37,8 @@ class _Side:
 
 def check_report_path(path: PathLike) -> Path:
     """An earlier report may be replaced, but no other file."""
+    if not group.is_leader():
+        return Path(path)
     resolved = check_file_output(path, overwrite=True)
     if resolved.exists():
         with resolved.open("rb") as file:
@@ -78,6 +81,8 @@ def write_report(
         changed=_cards(images, changed[:_CHANGED], sides),
         unsure=_cards(images, unsure, sides),
     )
+    if not group.is_leader():
+        return
     with atomic(path) as draft:
         draft.touch(0o600)  # It holds the user's images.
         draft.write_text(page, encoding="utf-8", errors="backslashreplace")
@@ -95,7 +100,7 @@ def _cards(
 ) -> list[dict[str, Any]]:
     if not len(indices):
         return []
-    pixels = images.preprocessing.centre(images.frames(indices))
+    pixels = images.preprocessing.centre(images.fetch(indices))
     maps = [grad_cam(s.network, pixels, s.labels[indices]) if heat else None for s in sides]
     if heat and maps[0] is None:
         return []

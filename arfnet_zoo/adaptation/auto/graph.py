@@ -1,6 +1,6 @@
 """Which images are alike. Nothing here builds an N-by-N matrix."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -11,6 +11,7 @@ from arfnet_zoo.adaptation.centroids import half_whitening
 
 _SAMPLE = 4096
 _BLOCK_ELEMENTS = 2**24
+_CANDIDATES, _CELL = 2**15, 512
 _ONE_WAY_WEIGHT = 0.2
 
 
@@ -42,13 +43,7 @@ class Graph:
     @classmethod
     def of(cls, points: Tensor, size: int, width: float) -> "Graph":
         """Link unit-length points; a link fades once it is `width` less alike than is typical."""
-        size = min(size, len(points) - 1)
-        values, indices = [], []
-        for rows in torch.arange(len(points)).split(max(_BLOCK_ELEMENTS // len(points), 1)):
-            block = (points[rows] @ points.T).scatter_(1, rows[:, None], -torch.inf).topk(size)
-            values.append(block.values)
-            indices.append(block.indices)
-        similarity, neighbours = torch.cat(values), torch.cat(indices)
+        similarity, neighbours = _nearest(points, min(size, len(points) - 1))
         weights = ((similarity - similarity[:, :3].median()).clamp(max=0) / width).exp()
         # An outlier's neighbours do not count it among theirs, and should not decide its class.
         own = torch.arange(len(points))[:, None]
@@ -73,3 +68,37 @@ class Graph:
         chance = (theirs.flatten().bincount(self.weights.flatten()) / total).square().sum()
         # The small constant makes one label for everything count as agreement, which it is.
         return float(((observed - chance + 1e-3) / (1 - chance + 1e-3)).clamp(0, 1))
+
+
+def _nearest(points: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """The `[N, size]` cosines and indices of each point's nearest others."""
+    similarity = points.new_empty(len(points), size)
+    neighbours = torch.empty(len(points), size, dtype=torch.long)
+    for members, candidates in _searches(points):
+        others = points[candidates].T
+        for rows in members.split(max(_BLOCK_ELEMENTS // len(candidates), 1)):
+            own = torch.searchsorted(candidates, rows)[:, None]
+            best = (points[rows] @ others).scatter_(1, own, -torch.inf).topk(size)
+            similarity[rows], neighbours[rows] = best.values, candidates[best.indices]
+    return similarity, neighbours
+
+
+def _searches(points: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    """Groups of points, each with the ascending indices among which to look for neighbours.
+
+    Up to `_CANDIDATES` points, that is all of them. Beyond, it is about as many from the nearest
+    k-means cells, so that the time grows in step with the number of points.
+    """
+    everything = torch.arange(len(points))
+    if len(points) <= _CANDIDATES:
+        yield everything, everything
+        return
+    centres = points[::_CELL]
+    for _ in range(3):
+        cells = torch.cat([(part @ centres.T).argmax(1) for part in points.split(_SAMPLE)])
+        centres = F.normalize(torch.zeros_like(centres).index_add_(0, cells, points), dim=1)
+    counts = cells.bincount(minlength=len(centres))
+    for cell in counts.nonzero()[:, 0]:
+        order = (centres @ centres[cell]).argsort(descending=True)
+        near = order[counts[order].cumsum(0) - counts[order] < _CANDIDATES]
+        yield everything[cells == cell], everything[torch.isin(cells, near) | (cells == cell)]

@@ -17,9 +17,10 @@ from arfnet_zoo.adaptation.auto.labelling import effective_classes, label_jointl
 from arfnet_zoo.adaptation.auto.teaching import scarcity, teach_head
 from arfnet_zoo.adaptation.guides import GUIDES, NEUTRAL_NAMES
 from arfnet_zoo.adaptation.job import Job, Outcome
-from arfnet_zoo.engine.feed import Feed, batch_norms, encode, reestimate_norms
+from arfnet_zoo.engine.feed import Feed, encode, reestimate_norms
 from arfnet_zoo.engine.head import fit_head
 from arfnet_zoo.engine.loop import Schedule, fit
+from arfnet_zoo.group import agreed
 from arfnet_zoo.training import Supervised
 
 LEAST_IMAGES = 16
@@ -67,7 +68,7 @@ class Auto(Schedule):
             return keep(f"Fewer than {LEAST_IMAGES} images are too few to learn from.")
         points = seen.points()
         judge = Graph.of(seen.guides.get("dinov2", points), neighbourhood(source, 10), 0.05)
-        opinion = weigh(seen, judge)
+        opinion = agreed(weigh(seen, judge))
         _report(job, opinion)
         if len(source) < LEAST_PER_CLASS * effective_classes(opinion.log_probabilities.argmax(1)):
             return keep(f"Fewer than {LEAST_PER_CLASS} images a class are too few to learn from.")
@@ -76,7 +77,7 @@ class Auto(Schedule):
                 "One class has most of the images. Without guides, the rest cannot be told from "
                 "variety within that class."
             )
-        scores = label_jointly(points, opinion)
+        scores = agreed(label_jointly(points, opinion))
         if torch.equal(scores.argmax(1), source):
             return keep("Labelling the images together confirmed every prediction.")
 
@@ -84,7 +85,8 @@ class Auto(Schedule):
         severe = _needs_new_features(scores.argmax(1), opinion)
         for attempt in [self._retrain, self._teach] if severe else [self._teach]:
             logits = attempt(job, seen, scores, opinion)
-            agreement = job.evidence["adapted_agreement"] = judge.agreement(logits.argmax(1))
+            agreement = agreed(judge.agreement(logits.argmax(1)))
+            job.evidence["adapted_agreement"] = agreement
             if agreement >= opinion.source_agreement:
                 job.notes.append(
                     "Agreement between alike images, on a scale from 0 (chance) to 1, went from "
@@ -113,7 +115,7 @@ class Auto(Schedule):
             held, taught = torch.randperm(len(features)).tensor_split([len(features) // 4])
             trial = teach(network.head.detached(), features[taught], scores[taught])
             matches = trial(features[held]).argmax(1) == scores[held].argmax(1)
-            job.evidence["head_fit"] = float(matches.float().mean())
+            job.evidence["head_fit"] = agreed(float(matches.float().mean()))
             head_only = job.evidence["head_fit"] >= _LEARNABLE
 
         network.set_head(teach(network.head.detached(), features, scores))
@@ -124,13 +126,8 @@ class Auto(Schedule):
             return network.head.detached()(features)
         network.freeze(self.freeze)
         feed, targets = Feed(network, job.images), (scores / 2).softmax(1)
-        fit(
-            network,
-            Supervised(feed, targets.to(network.runtime.device)),
-            len(feed),
-            self,
-            "Teaching",
-        )
+        objective = Supervised(feed, targets.to(network.runtime.device))
+        fit(network, objective, job.images, self, "Teaching")
         features = feed.outputs().features.cpu()
         network.set_head(teach(network.head.detached(), features, scores))
         job.notes.append(
@@ -146,7 +143,7 @@ class Auto(Schedule):
         network.freeze(0 if small and self.freeze is None else self.freeze)
         # Training uses these images' BatchNorm statistics, so the head must be fitted under them.
         feed = Feed(network, images)
-        reestimate_norms(batch_norms(network.trained_modules()), feed, len(images), most=256)
+        reestimate_norms(network.trained_modules(), feed, most=256)
         features = feed.outputs().features.cpu()
         labels = F.one_hot(scores.argmax(1), len(job.names)).float()
         network.set_head(fit_head(features, labels, bias=network.has_bias))
@@ -179,7 +176,7 @@ def observe(job: Job) -> Observations:
     names = None
     if "clip" in guides:
         names = GUIDES["clip"].name_embeddings(job.names + NEUTRAL_NAMES, runtime)
-    return Observations(network.head.detached()(features), features, guides, names)
+    return Observations(agreed(network.head.detached()(features)), features, guides, names)
 
 
 def _report(job: Job, opinion: Opinion) -> None:

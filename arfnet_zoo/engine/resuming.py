@@ -1,0 +1,123 @@
+"""What a job has finished, kept on disk so that a killed job can go on from there.
+
+A job is repeatable, so it resumes by running again from the top. Its long steps, the passes over
+the images and the training runs, are numbered as they come, and each picks up what it had saved.
+"""
+
+import hashlib
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from arfnet_zoo import group
+from arfnet_zoo.data.files import PathLike
+from arfnet_zoo.data.images import ImageSet
+from arfnet_zoo.errors import ZooError
+from arfnet_zoo.outputs import atomic, held, write_tensors
+from arfnet_zoo.progress import log
+from arfnet_zoo.runtime import Runtime
+
+_IDENTITY = "job.sha256"
+
+
+@dataclass
+class _Journal:
+    folder: Path
+    steps: int = 0
+
+
+_journal: ContextVar[_Journal | None] = ContextVar("journal", default=None)
+
+
+@contextmanager
+def resumable(output: PathLike) -> Iterator[None]:
+    """Let the `train` or `adapt` call inside resume after a kill or an error.
+
+    Its progress is kept in a private, hidden folder beside `output` until the block succeeds.
+    """
+    path = Path(output).expanduser().resolve()
+    folder = path.with_name(f".{path.name}.resume")
+    token = _journal.set(_Journal(folder))
+    try:
+        with _kept_on_failure(folder, output):
+            yield
+    finally:
+        _journal.reset(token)
+
+
+@contextmanager
+def _kept_on_failure(folder: Path, output: PathLike) -> Iterator[None]:
+    if not group.is_leader():
+        yield
+        return
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    with held(folder) as ours:
+        if not ours:
+            raise ZooError(f"Another job is writing {str(output)!r}; wait, or choose another.")
+        try:
+            yield
+        except BaseException:
+            if any(folder.glob("*.safetensors")):
+                log.warning("The finished steps are kept in %s, for the next run.", folder)
+            else:
+                shutil.rmtree(folder, ignore_errors=True)
+            raise
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def begin(model: nn.Module, images: ImageSet, *settings: object) -> None:
+    """Say what the job is. Progress that another job left is dropped."""
+    if (journal := _journal.get()) is None:
+        return
+    journal.steps = 0
+    if not group.is_leader():
+        return
+    facts = settings, images.preprocessing, Runtime.detect(), group.size(), torch.__version__
+    digest = hashlib.sha256(repr(facts).encode() + b"".join(images.digests))
+    for tensor in model.state_dict().values():
+        digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
+    file = journal.folder / _IDENTITY
+    if file.exists() and file.read_text() == digest.hexdigest():
+        return
+    if saved := list(journal.folder.glob("*.safetensors")):
+        log.warning("The images, model or settings have changed, so the job starts afresh.")
+    for path in saved:
+        path.unlink()
+    with atomic(file) as draft:
+        draft.write_text(digest.hexdigest())
+
+
+class Step:
+    """The job's next long step. Outside `resumable` it keeps nothing."""
+
+    def __init__(self) -> None:
+        self._path = None
+        if journal := _journal.get():
+            journal.steps += 1
+            self._path = journal.folder / f"{journal.steps}.safetensors"
+
+    @property
+    def is_kept(self) -> bool:
+        return self._path is not None and group.is_leader()
+
+    def saved(self) -> dict[str, Tensor]:
+        tensors = {}
+        if self._path and self.is_kept and self._path.exists():
+            try:
+                tensors = load_file(self._path)
+            except SafetensorError:
+                log.warning("A saved step is damaged, and is done afresh.")
+        return group.agreed(tensors)
+
+    def save(self, tensors: dict[str, Tensor]) -> None:
+        if self._path and self.is_kept:
+            with atomic(self._path) as draft:
+                write_tensors(tensors, draft)
