@@ -5,25 +5,23 @@ python benchmarks/adapt_speed.py path/to/office31 dslr webcam
 
 import argparse
 import multiprocessing
-import os
-import subprocess
-import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import timm
+import torch
+from torch.utils.data import DataLoader
+from torchvision import datasets, transforms
+from workloads import ZOO, run
+
+MODEL = "arfnet50.office31_amazon"
 REFERENCE_EPOCHS = 15
 
 
 def reference_epoch(folder: Path) -> float:
     """Seconds for one epoch: fp32, batch 64, a training step and two forward passes an image."""
-    # Imported here, so that the parent stays small and adds nothing to the command's peak memory.
-    import timm
-    import torch
-    from torch.utils.data import DataLoader
-    from torchvision import datasets, transforms
-
     steps = [transforms.Resize((256, 256)), transforms.RandomCrop(224), transforms.ToTensor()]
     loader = DataLoader(datasets.ImageFolder(folder, transforms.Compose(steps)), 64, shuffle=True)
     model = timm.create_model("resnet50", num_classes=31)
@@ -39,26 +37,15 @@ def reference_epoch(folder: Path) -> float:
     return time.perf_counter() - started
 
 
-def our_command(folder: Path) -> tuple[float, float]:
-    """Seconds and peak gigabytes, from starting Python to the saved model and its report."""
-    with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, "-m", "arfnet_zoo", "adapt", "arfnet50.office31_amazon"]
-        started = time.perf_counter()
-        process = subprocess.Popen([*command, folder, "-o", f"{scratch}/out"])
-        _, status, usage = os.wait4(process.pid, 0)
-        seconds = time.perf_counter() - started
-    if status:
-        sys.exit("The command failed.")
-    return seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path)
     parser.add_argument("domains", nargs="+")
     args = parser.parse_args()
     for domain in args.domains:
-        seconds, gigabytes = our_command(args.root / domain)
+        with tempfile.TemporaryDirectory() as scratch:
+            cost = run(*ZOO, "adapt", MODEL, args.root / domain, "-o", f"{scratch}/out")
+        seconds, gigabytes = cost.seconds, cost.gigabytes
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as worker:
             reference = (
                 REFERENCE_EPOCHS * worker.submit(reference_epoch, args.root / domain).result()

@@ -22,7 +22,7 @@ from .limits import Limits, Refusal
 from .metrics import Measured
 from .schemas import IMAGE_BODY, problems
 from .service import Service
-from .uploads import invalid
+from .uploads import discard_body, invalid
 
 _TOP_K = 5
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
@@ -148,6 +148,7 @@ def _key_check(api_key: str) -> Any:
     return check
 
 
-async def _refuse(_: Request, error: Any) -> JSONResponse:
+async def _refuse(request: Request, error: Any) -> JSONResponse:
+    await discard_body(request)
     refusal = error if isinstance(error, Refusal) else invalid(error.errors())
     return JSONResponse({"error": str(refusal)}, refusal.status, _HEADERS.get(refusal.status))

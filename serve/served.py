@@ -45,7 +45,7 @@ class Served:
     def pictures(self, frame: Tensor, label: int) -> dict[str, Any]:
         """What the model saw, alone and under the Grad-CAM map of a class."""
         pixels = self.predictor.preprocessing.centre(frame[None])
-        maps = self._network and grad_cam(self._network, pixels, torch.tensor([label]))
+        maps = grad_cam(self._network, pixels, torch.tensor([label])) if self._network else None
         return {
             "image": thumbnail(pixels[0], side=_PICTURE_SIDE),
             "heatmap": None if maps is None else thumbnail(pixels[0], maps[0], _PICTURE_SIDE),

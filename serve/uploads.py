@@ -2,7 +2,7 @@
 
 import asyncio
 import base64
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from starlette.requests import ClientDisconnect, Request
 from .limits import Budget, Limits, Refusal
 from .schemas import JsonBody, Parameters
 
+_LINGER_SECONDS = 2
 _MOST_FIELDS = 16
 _MOST_JSON_VALUES = 4096
 
@@ -40,6 +41,16 @@ async def read_upload(request: Request, limits: Limits, memory: Budget, held: Ex
     if not upload.images:
         raise Refusal(400, "The request holds no image; send its bytes, files or base64 in JSON.")
     return upload
+
+
+async def discard_body(request: Request) -> None:
+    """Let a refused client finish sending, or closing its connection would lose the refusal."""
+    if request.headers.get("connection", "").lower() == "close" and "expect" not in request.headers:
+        # A RuntimeError says that the body has been read already.
+        with suppress(RuntimeError, TimeoutError, ClientDisconnect):
+            async with asyncio.timeout(_LINGER_SECONDS):
+                async for _ in request.stream():
+                    pass
 
 
 def invalid(errors: Any) -> Refusal:
@@ -115,7 +126,7 @@ def _from_form(body: bytes, boundary: bytes | None, limits: Limits) -> Upload:
         raise invalid(error.errors()) from error
     except (FormParserError, ValueError) as error:
         raise Refusal(400, f"The multipart body is malformed ({error}).") from error
-    if b"--%b--" % boundary not in body:  # The parser would drop the last file without a word.
+    if b"--%b--" % (boundary or b"") not in body:  # The parser would say nothing.
         raise Refusal(400, "The multipart body is cut short; send it again.")
     upload.many = len(upload.images) > 1
     return upload

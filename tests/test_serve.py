@@ -7,6 +7,8 @@ import shutil
 import signal
 import socket
 import subprocess
+import urllib.error
+import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -113,6 +115,12 @@ def test_refusals_name_the_cause(server, sent, status, cause):
     response = server.client.post("/predict", **sent)
     assert response.status_code == status
     assert cause in response.json()["error"]
+
+
+def test_a_client_that_sends_everything_before_reading_gets_its_refusal(server):
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with pytest.raises(urllib.error.HTTPError, match="413"):
+        opener.open(f"{server.url}/predict", bytes(30 * 2**20))
 
 
 def test_a_cut_multipart_body_is_refused(server):

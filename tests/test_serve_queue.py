@@ -100,6 +100,12 @@ def test_ready_only_after_warming_up(model, gate):
     asyncio.run(scenario(client_of(app)))
 
 
+def test_a_request_at_the_limit_is_taken_even_by_a_small_queue(model, image):
+    client = client_of(create_app({"m": model}, limits=Limits(queue=2)))
+    answers = asyncio.run(client.post("/predict", files=[("file", image)] * Limits.images)).json()
+    assert [answer[0]["label"] for answer in answers] == ["red"] * Limits.images
+
+
 def test_a_stalled_upload_is_cut_off(model):
     async def stalling():
         yield b"start"

@@ -1,0 +1,108 @@
+"""Seconds for each feature through Python, the command line and HTTP.
+
+python benchmarks/timings.py path/to/office31/amazon [--counts 10 1000] [--features predict]
+
+Python times leave out importing and loading; commands include everything. HTTP is a warm server
+with 16 clients. Rows are printed as they come.
+"""
+
+import argparse
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import torch
+from clients import send, started
+from workloads import ZOO, copies, photos, run
+
+import arfnet_zoo
+from arfnet_zoo.data.files import find_images
+from arfnet_zoo.inference import Predictor
+
+MODEL = "arfnet50.office31_webcam"
+FEATURES = ("start", "forward", "predict", "evaluate", "train", "adapt", "export")
+INTERFACES = ("python", "command", "http")
+
+
+def timed(work: Callable[..., object], *arguments: object, **options: object) -> float:
+    begun = time.perf_counter()
+    work(*arguments, **options)
+    return time.perf_counter() - begun
+
+
+def forward(count: int) -> float:
+    """The bare forward pass, on frames that are ready; 256 are timed at most."""
+    predictor = Predictor(arfnet_zoo.load(MODEL))
+    frames = torch.randint(256, (min(count, 256), 256, 256, 3), dtype=torch.uint8)
+    batches = frames.split(predictor.batch_size)
+    predictor.probabilities(batches[0])
+    return sum(timed(predictor.probabilities, batch) for batch in batches) * count / len(frames)
+
+
+def in_python(feature: str, folder: Path, scratch: Path) -> float:
+    model = arfnet_zoo.load(MODEL)
+    if feature == "forward":
+        return forward(len(find_images(folder)))
+    if feature == "export":
+        return timed(arfnet_zoo.export, model, scratch / "out", int8=folder, min_agreement=0)
+    return timed(getattr(arfnet_zoo, feature), model, folder)
+
+
+def as_command(feature: str, folder: Path, scratch: Path) -> float:
+    arguments = ["--min-agreement", 0, "--int8", folder] if feature == "export" else [folder]
+    output = [] if feature == "evaluate" else ["-o", scratch / "out"]
+    return run(*ZOO, feature, MODEL, *arguments, *output).seconds
+
+
+def over_http(feature: str, folder: Path, scratch: Path) -> float:
+    paths = find_images(folder)
+    with started(*ZOO, "serve", MODEL, image=paths[0].read_bytes()) as server:
+        return timed(send, server, (path.read_bytes() for path in paths), 16)
+
+
+def cold_starts(image: Path) -> None:
+    commands = {
+        "import timm": (sys.executable, "-c", "import timm"),
+        "--help": (*ZOO, "--help"),
+        "list": (*ZOO, "list"),
+        "predict, one image": (*ZOO, "predict", MODEL, image),
+    }
+    rounds = [[run(*command).seconds for command in commands.values()] for _ in range(5)]
+    for name, seconds in zip(commands, torch.tensor(rounds).median(0).values, strict=True):
+        print(f"| {name} | | command | {seconds:.1f} |", flush=True)
+    begun = time.perf_counter()
+    with started(*ZOO, "serve", MODEL, image=image.read_bytes()):
+        print(f"| serve, to the first answer | | http | {time.perf_counter() - begun:.1f} |")
+
+
+def main(args: argparse.Namespace) -> None:
+    folders = {str(count): copies(args.folder, count) for count in args.counts}
+    folders |= {f"{count} photos": photos(args.folder, count) for count in args.photos}
+    print("| feature | images | interface | seconds |")
+    if "start" in args.features:
+        cold_starts(find_images(args.folder)[0])
+    ways = dict(zip(INTERFACES, (in_python, as_command, over_http), strict=True))
+    offered = {"start": (), "forward": INTERFACES[:1], "predict": INTERFACES}
+    for size, folder in folders.items():
+        for feature in args.features:
+            if feature == "export" and len(find_images(folder)) < 20:
+                continue
+            for interface in offered.get(feature, INTERFACES[:2]):
+                if interface in args.interfaces:
+                    with tempfile.TemporaryDirectory() as scratch:
+                        seconds = ways[interface](feature, folder, Path(scratch))
+                    print(f"| {feature} | {size} | {interface} | {seconds:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    several = partial(parser.add_argument, nargs="*")
+    several("--counts", type=int, default=[10, 1_000, 10_000])
+    several("--photos", type=int, default=[100], help="counts of 12-megapixel photos")
+    several("--features", choices=FEATURES, default=FEATURES)
+    several("--interfaces", choices=INTERFACES, default=INTERFACES)
+    main(parser.parse_args())
