@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-oldest lint
 
 demo: .venv/installed
 	$(BIN)/arfnet-zoo demo
@@ -18,3 +18,10 @@ lint: .venv/installed
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --editable ".[dev]"
 	touch $@
+
+# The same tests, with every dependency at the lowest version that pyproject.toml admits.
+test-oldest:
+	$(PYTHON) -m venv .venv-oldest
+	sed -nE 's/^ +"([a-z0-9_-]+)(\[.*\])?>=([0-9.]+)",$$/\1==\3/p' pyproject.toml > .venv-oldest/pins
+	.venv-oldest/bin/pip install --constraint .venv-oldest/pins --editable ".[dev]"
+	.venv-oldest/bin/pytest

@@ -33,7 +33,7 @@ def started(*command: object, image: bytes) -> Iterator[Server]:
     process = subprocess.Popen(arguments, stdout=sys.stderr, start_new_session=True)
     try:
         while process.poll() is None:
-            with suppress(aiohttp.ClientError):
+            with suppress(aiohttp.ClientConnectorError):
                 send(Server(port, process.pid), [image], 1)
                 break
             time.sleep(0.1)

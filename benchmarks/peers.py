@@ -11,7 +11,7 @@ import onnxruntime
 import timm
 import torch
 import uvicorn
-from fastapi import FastAPI, UploadFile
+from fastapi import FastAPI, Request, UploadFile
 from PIL import Image
 
 import arfnet_zoo
@@ -36,7 +36,7 @@ class TimmApi(litserve.LitAPI):
         self.model = timm.create_model(f"local-dir:{self.folder}", pretrained=True).eval()
         self.transform, self.names = transform_and_names(self.model)
 
-    def decode_request(self, request: dict) -> torch.Tensor:
+    def decode_request(self, request: Request) -> torch.Tensor:
         return self.transform(Image.open(request["file"].file).convert("RGB"))
 
     def predict(self, batch: torch.Tensor) -> torch.Tensor:
