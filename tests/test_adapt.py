@@ -180,7 +180,7 @@ def test_every_option_has_an_effect(trained, method):
     noise = torch.randn(48, 3, 1, 1, generator=torch.Generator().manual_seed(0)).expand(
         -1, -1, 32, 32
     )
-    base = {"method": method, "epochs": 2, "lr": 0.003}
+    base = {"method": method, "epochs": 2, "lr": 0.003, "batch_size": 24}
     usual = adapt(trained(), [noise], **base)
     for name, value in CHANGED[method].items():
         assert not same_weights(adapt(trained(), [noise], **base | {name: value}), usual), name

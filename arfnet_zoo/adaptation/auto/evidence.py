@@ -12,6 +12,7 @@ from arfnet_zoo.adaptation.guides import name_cosines
 _CLIP_AGREEMENT = (0.4, 0.55)
 _CREDIBLE_SOURCE = 0.7
 _LEAST_OVERLAP = 0.15
+_MANY_NAMES, _SURPLUS = 200, 5
 _CALIBRATION_ROWS = 4096
 
 
@@ -76,6 +77,9 @@ def weigh(seen: Observations, judge: Graph) -> Opinion:
     odds = (_odds(clip_trust) / _odds(trust)) ** 2 / 2
     if not (weight := odds / (1 + odds) * ramp(clip_trust, *_CLIP_AGREEMENT)):
         return without_names("CLIP's labels for them are erratic")
+    if source.shape[1] >= max(_MANY_NAMES, _SURPLUS * len(clip_labels.unique())):
+        # Among so many spare names, CLIP often settles on a wrong one that is nearly right.
+        weight = min(weight, 0.5)
     joint = torch.lerp(source, calibrate(cosines, judge), weight)
     note = f"CLIP's reading of the class names got {weight:.0%} of the say, and the model the rest."
     agreement = judge.agreement(joint.argmax(1))
