@@ -1,4 +1,5 @@
 PYTHON ?= python3
+PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 BIN := .venv/bin
 
 .PHONY: demo test test-oldest lint
@@ -7,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/arfnet-zoo demo
 
 test: .venv/installed
-	$(BIN)/pytest
+	$(BIN)/$(PYTEST)
 
 lint: .venv/installed
 	$(BIN)/ruff check .
@@ -24,4 +25,4 @@ test-oldest:
 	$(PYTHON) -m venv .venv-oldest
 	sed -nE 's/^ +"([a-z0-9_-]+)(\[.*\])?>=([0-9.]+)",$$/\1==\3/p' pyproject.toml > .venv-oldest/pins
 	.venv-oldest/bin/pip install --constraint .venv-oldest/pins --editable ".[dev]"
-	.venv-oldest/bin/pytest
+	.venv-oldest/bin/$(PYTEST)

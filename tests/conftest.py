@@ -23,14 +23,9 @@ settings.register_profile(
 )
 settings.load_profile("quick")
 
-
-@pytest.fixture(autouse=True)
-def one_thread_for_toys(request):
-    """Tiny models gain nothing from threads, and round the same way without them."""
-    threads = torch.get_num_threads()
-    torch.set_num_threads(threads if "online" in request.fixturenames else 1)
-    yield
-    torch.set_num_threads(threads)
+# The tests run side by side, and tiny models round the same way everywhere on one thread.
+os.environ["OMP_NUM_THREADS"] = "1"
+torch.set_num_threads(1)
 
 
 @pytest.fixture(scope="session")

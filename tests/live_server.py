@@ -23,7 +23,7 @@ def wait_for(condition, seconds=120):
 def serving(folder, *arguments, **environment):
     log = folder / "server.log"
     command = [sys.executable, "-m", "arfnet_zoo", "serve", "--port", "0", *map(str, arguments)]
-    environment = os.environ | {"OMP_NUM_THREADS": "1"} | environment
+    environment = os.environ | environment
     with (
         log.open("w") as file,
         subprocess.Popen(command, stdout=file, stderr=file, env=environment) as process,

@@ -10,7 +10,7 @@ from toys import python
 
 from arfnet_zoo import evaluate, load, save
 
-ENVIRONMENT = os.environ | {"OMP_NUM_THREADS": "1", "ARFNET_ZOO_DEVICE": "cpu"}
+ENVIRONMENT = os.environ | {"ARFNET_ZOO_DEVICE": "cpu"}
 TORCHRUN = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d"
 TORCHRUN += " --rdzv-endpoint 127.0.0.1:0 --local-addr 127.0.0.1"
 

@@ -2,7 +2,6 @@
 
 import errno
 import logging
-import os
 import signal
 import subprocess
 import sys
@@ -32,7 +31,7 @@ main(sys.argv[4:])
 
 def kill(*arguments):
     command = [sys.executable, "-c", KILLED, *map(str, arguments)]
-    done = subprocess.run(command, env=os.environ | {"OMP_NUM_THREADS": "1"}, check=False)
+    done = subprocess.run(command, check=False)
     assert done.returncode == -signal.SIGKILL
 
 
