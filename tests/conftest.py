@@ -28,6 +28,11 @@ os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 
 
+def pytest_collection_modifyitems(items):
+    """The demo is by far the longest test, so it starts first and the rest run beside it."""
+    items.sort(key=lambda item: item.name != "test_the_demo_gains_ten_points")
+
+
 @pytest.fixture(scope="session")
 def data():
     if not os.environ.get("ARFNET_ZOO_DATA"):
