@@ -29,8 +29,11 @@ def joint_space(parts: Sequence[tuple[Tensor, float, bool]]) -> Tensor:
         return torch.cat(pieces, 1)
 
     basis = half_whitening(joined(sample))
-    projected = [joined(rows) @ basis for rows in torch.arange(count).split(_SAMPLE)]
-    return F.normalize(torch.cat(projected), dim=1)
+    # Filled in place: small results kept between large temporaries would fragment the heap.
+    points = basis.new_empty(count, basis.shape[1])
+    for rows in torch.arange(count).split(_SAMPLE):
+        points[rows] = F.normalize(joined(rows) @ basis, dim=1)
+    return points
 
 
 @dataclass(frozen=True)

@@ -66,9 +66,11 @@ def label_jointly(points: Tensor, opinion: Opinion) -> Tensor:
 def _centroid_cosines(points: Tensor, weights: Tensor) -> Tensor:
     """`[N, K]` cosines, after damping the directions in which images of one class differ."""
     weights = weights / weights.sum(1, keepdim=True)
-    residuals = points - weights @ class_centroids(points, weights)
+    residuals = points.addmm(weights, class_centroids(points, weights), alpha=-1)
     scatter = residuals.T @ residuals
     scatter = scatter * len(scatter) / scatter.trace().clamp_min(1e-9)
     factor = torch.linalg.cholesky(scatter + _SHRINKAGE * torch.eye(len(scatter)))
-    damped = F.normalize(torch.linalg.solve_triangular(factor, points.T, upper=False).T, dim=1)
+    # One buffer serves throughout, since this is where a large job's memory peaks.
+    damped = torch.mm(points, factor.inverse().T, out=residuals)
+    F.normalize(damped, dim=1, out=damped)
     return damped @ F.normalize(weights.T @ damped, dim=1).T
