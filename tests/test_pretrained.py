@@ -10,9 +10,13 @@ from safetensors.torch import load_file, save_file
 from toys import logits
 
 from arfnet_zoo import ZooError, class_names, evaluate, load
+from arfnet_zoo.adaptation.guides import GUIDES
+from arfnet_zoo.data.images import read_images, resize
+from arfnet_zoo.data.preprocessing import Preprocessing
 from arfnet_zoo.download import download
 from arfnet_zoo.models.catalogue import CHECKPOINTS, source_checkpoints, trunk_config
 from arfnet_zoo.models.text import TEMPLATES
+from arfnet_zoo.runtime import Runtime
 
 pytestmark = pytest.mark.usefixtures("online")
 
@@ -109,3 +113,15 @@ def test_a_plain_timm_name_loads():
 def test_classes_must_match_the_outputs_of_a_model_that_is_not_clip():
     with pytest.raises(ZooError, match="1000 outputs but 2"):
         load("arfnet50", classes=["cat", "dog"])
+
+
+@pytest.mark.parametrize("guide", GUIDES.values(), ids=GUIDES)
+@torch.no_grad()
+def test_guide_features_are_the_plain_models(guide, target_folder):
+    images = read_images(sorted(target_folder.rglob("*.png"))[::30], Preprocessing())
+    weights = {"file": download(guide.hub_id, guide.filename)}
+    plain = timm.create_model(guide.model, True, pretrained_cfg_overlay=weights, **guide.arguments)
+    pixels = resize(images.frames(torch.arange(len(images))), (224, 224), "bicubic")
+    expected = plain.eval()(Preprocessing.from_config(plain.pretrained_cfg).normalise(pixels))
+    features = guide.features(images, Runtime(torch.device("cpu"), torch.float32))
+    assert torch.allclose(features, expected / expected.norm(dim=1, keepdim=True), atol=1e-5)

@@ -11,7 +11,7 @@ from torch import Tensor
 from arfnet_zoo.data.images import ImageSet, resize
 from arfnet_zoo.data.preprocessing import Preprocessing
 from arfnet_zoo.download import DownloadError, download, is_cached, read_weights
-from arfnet_zoo.engine.fast import use_plain_attention
+from arfnet_zoo.engine.fast import finish_class_token_only, use_plain_attention
 from arfnet_zoo.engine.feed import encode
 from arfnet_zoo.group import agreed
 from arfnet_zoo.models.catalogue import trunk_config
@@ -56,6 +56,7 @@ class Guide:
         model: Any = timm.create_model(self.model, device="meta", **self.arguments)
         model.load_state_dict(in_timm_names(self.fetch(), model), assign=True)
         use_plain_attention(model.eval().to(runtime.device, runtime.dtype), runtime)
+        finish_class_token_only(model)
         preprocessing = Preprocessing.from_config(model.pretrained_cfg)
 
         def encoder(frames: Tensor) -> Tensor:
