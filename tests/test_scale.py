@@ -9,7 +9,7 @@ from toys import tiny
 
 from arfnet_zoo import ZooError, adapt
 from arfnet_zoo.adaptation.auto import graph
-from arfnet_zoo.engine.matmul import convolve
+from arfnet_zoo.engine.matmul import convolve, convolve_fp32
 
 
 def test_searching_nearby_cells_finds_the_true_neighbours(monkeypatch):
@@ -40,3 +40,15 @@ def test_a_convolution_as_a_matrix_product(kernel, stride, padding, size):
     torch.manual_seed(0)
     layer, x = torch.nn.Conv2d(4, 5, kernel, stride, padding), torch.randn(2, 4, *size)
     torch.testing.assert_close(convolve(layer, x, layer.weight, layer.bias), layer(x))
+
+
+@given(size=pairs(1, 8), stride=st.integers(1, 2), bias=st.booleans())
+def test_the_fp32_shortcut_keeps_outputs_and_gradients(size, stride, bias):
+    torch.manual_seed(0)
+    layer = torch.nn.Conv2d(16, 12, 3, stride, 1, bias=bias)
+    x = torch.rand(32, 16, *size, requires_grad=True)
+    outputs = convolve_fp32(layer, x, layer.weight, layer.bias), layer(x)
+    upstream = torch.randn_like(outputs[1])
+    results = [(y, *torch.autograd.grad(y, (x, layer.weight), upstream)) for y in outputs]
+    for found, expected in zip(*results, strict=True):
+        assert (found - expected).norm() < 1e-4 * expected.norm()

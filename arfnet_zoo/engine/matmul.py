@@ -1,4 +1,4 @@
-"""Convolutions as matrix products, for training on CPUs with matrix units (AMX)."""
+"""Convolutions as matrix products, for training on a CPU."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,24 +9,35 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from arfnet_zoo.engine.winograd import LARGEST_SIDE, winograd
 from arfnet_zoo.runtime import Runtime
 
 _LEAST_CHANNELS = 256
+_LEAST_WINOGRAD_BATCH = 24  # Transforming the kernels costs the same for any batch.
 
 
 @contextmanager
 def convolving_by_matmul(modules: list[nn.Module], runtime: Runtime) -> Iterator[None]:
-    """With AMX, the backward pass of a wide convolution is slower than unfolding its input."""
-    suited = runtime.on_cpu and runtime.dtype == torch.bfloat16
-    suited = suited and bool(torch.cpu.get_capabilities().get("amx_bf16"))
+    """In fp32 and with AMX, a wide convolution's backward pass is slower than matrix products."""
+    fp32 = runtime.dtype == torch.float32
+    suited = runtime.on_cpu and (fp32 or bool(torch.cpu.get_capabilities().get("amx_bf16")))
     layers = {m for module in modules for m in module.modules() if suited and _is_wide(m)}
     for layer in layers:
-        vars(layer)["_conv_forward"] = partial(convolve, layer)
+        vars(layer)["_conv_forward"] = partial(convolve_fp32 if fp32 else convolve, layer)
     try:
         yield
     finally:
         for layer in layers:
             del vars(layer)["_conv_forward"]
+
+
+def convolve_fp32(layer: nn.Conv2d, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """As `convolve`, with a shortcut that bf16 is too coarse for."""
+    plain = (layer.kernel_size, layer.stride, layer.padding) == ((3, 3), (1, 1), (1, 1))
+    small = max(x.shape[2:]) <= LARGEST_SIDE and len(x) >= _LEAST_WINOGRAD_BATCH
+    if plain and small and bias is None:
+        return winograd(x, weight)
+    return convolve(layer, x, weight, bias)
 
 
 def convolve(layer: nn.Conv2d, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
