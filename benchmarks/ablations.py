@@ -1,0 +1,110 @@
+"""ARFNet's Table IV and CIN's two consistency losses, on Office-31's tasks from amazon.
+
+python benchmarks/ablations.py path/to/office31 results.jsonl
+
+All runs on a target share one draw of each view, so its frozen stages are computed once. A seed
+sets the order of the batches and the methods' own layers. Runs in the results file are kept.
+"""
+
+import argparse
+import copy
+import functools
+import json
+import statistics
+from collections.abc import Callable
+from contextlib import ExitStack
+from itertools import product
+from pathlib import Path
+from unittest import mock
+
+import torch
+
+from arfnet_zoo import class_names, load
+from arfnet_zoo.adaptation import arfnet, cin, shot
+from arfnet_zoo.adaptation.job import Job
+from arfnet_zoo.data.images import ImageSet, read_images
+from arfnet_zoo.data.views import View, whole
+from arfnet_zoo.engine.feed import Feed
+from arfnet_zoo.engine.network import Network, Output
+from arfnet_zoo.models.metadata import preprocessing_of
+from arfnet_zoo.runtime import Runtime, seeded
+from arfnet_zoo.settings import with_options
+
+TARGETS = ("dslr", "webcam")
+VARIANTS = {
+    "L_im": arfnet.Arfnet(ce_weight=0, kd_weight=0, gac_weight=0),
+    "L_im + L_ssd": arfnet.Arfnet(gac_weight=0),
+    "L_im + L_gac": arfnet.Arfnet(ce_weight=0, kd_weight=0),
+    "arfnet": arfnet.Arfnet(),
+    "shot": shot.Shot(),
+    "shot + L_cmc": cin.Cin(ac_weight=0),
+    "shot + L_ac": cin.Cin(cmc_weight=0),
+    "cin": cin.Cin(),
+}
+
+
+def scorer(folder: Path) -> Callable[[shot.Shot, int], float]:
+    """A function from a method and a seed to the final model's accuracy on the folder."""
+    source, runtime = load("arfnet50.office31_amazon"), Runtime.detect()
+    images, names = read_images(folder, preprocessing_of(source)), class_names(source)
+    truth = torch.tensor([names.index(path.parent.name) for path in images.paths])
+    unchanged = Network(source, images.preprocessing, runtime)
+    unchanged.freeze(3)
+
+    @functools.cache
+    def drawn(view: View) -> Feed:
+        with seeded(0):
+            return Feed(unchanged, images, view)
+
+    @functools.cache
+    def start(view: View) -> Output:
+        return drawn(view).outputs()
+
+    def shared(network: Network, _: ImageSet, view: View = whole) -> Feed:
+        feed = copy.copy(drawn(view))
+        feed.network = network
+        feed.outputs = lambda: Feed.outputs(feed) if network.changes(source) else start(view)
+        return feed
+
+    def score(method: shot.Shot, seed: int) -> float:
+        with ExitStack() as stack, seeded(seed):
+            for module in (shot, arfnet, cin):
+                stack.enter_context(mock.patch.object(module, "Feed", shared))
+            job = Job(Network(source, images.preprocessing, runtime), images, names, ())
+            labels = with_options(method, {"freeze": 3}).run(job).after.argmax(1).cpu()
+        return 100 * (labels == truth).float().mean().item()
+
+    return score
+
+
+def main(root: Path, results: Path, epochs: int, seeds: list[int], targets: list[str]) -> None:
+    def finished(**key: object) -> list[float]:
+        runs = map(json.loads, results.read_text().splitlines())
+        return [run["accuracy"] for run in runs if key.items() <= run.items()]
+
+    results.touch()
+    for target in targets:
+        score = scorer(root / target)
+        for seed, (variant, method) in product(seeds, VARIANTS.items()):
+            key = {"target": target, "variant": variant, "epochs": epochs, "seed": seed}
+            if not finished(**key):
+                accuracy = score(with_options(method, {"epochs": epochs}), seed)
+                with results.open("a") as file:
+                    print(json.dumps(key | {"accuracy": accuracy}), file=file)
+
+    print("| |", " | ".join(targets), "| mean |")
+    for variant in VARIANTS:
+        columns = [finished(target=t, variant=variant, epochs=epochs) for t in targets]
+        cells = [f"{statistics.mean(x):.1f} ({min(x):.1f} to {max(x):.1f})" for x in columns]
+        mean = statistics.mean(map(statistics.mean, columns))
+        print(f"| {variant} | {' | '.join(cells)} | {mean:.1f} |")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("root", type=Path)
+    parser.add_argument("results", type=Path)
+    parser.add_argument("--epochs", type=int, default=shot.Shot.epochs)
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
+    parser.add_argument("--targets", nargs="+", default=TARGETS)
+    main(**vars(parser.parse_args()))
