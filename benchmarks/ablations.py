@@ -18,6 +18,8 @@ from pathlib import Path
 from unittest import mock
 
 import torch
+import torch.nn.functional as F
+from torch import Tensor
 
 from arfnet_zoo import class_names, load
 from arfnet_zoo.adaptation import arfnet, cin, shot
@@ -31,6 +33,7 @@ from arfnet_zoo.runtime import Runtime, seeded
 from arfnet_zoo.settings import with_options
 
 TARGETS = ("dslr", "webcam")
+ANCHORS = 100
 VARIANTS = {
     "L_im": arfnet.Arfnet(ce_weight=0, kd_weight=0, gac_weight=0),
     "L_im + L_ssd": arfnet.Arfnet(gac_weight=0),
@@ -43,8 +46,29 @@ VARIANTS = {
 }
 
 
-def scorer(folder: Path) -> Callable[[shot.Shot, int], float]:
-    """A function from a method and a seed to the final model's accuracy on the folder."""
+def ordered(closeness: Tensor, truth: Tensor) -> float:
+    """Percent of triplets that put the anchor's own class closer; rows are the first images."""
+    shares = []
+    for anchor, row in enumerate(closeness):
+        same = truth == truth[anchor]
+        others = row[same & (torch.arange(len(truth)) != anchor)]
+        shares.append((others[:, None] > row[~same]).float().mean())
+    return 100 * torch.stack(shares).mean().item()
+
+
+@torch.no_grad()
+def triplet_scores(objective: cin.CinObjective, truth: Tensor) -> dict[str, float]:
+    """How well the examiner orders triplets, and how well the network's own cosines do."""
+    codes, _ = objective.examiner(objective.feed, torch.arange(len(truth)))
+    examined = torch.stack([objective.examiner.closeness(code, codes) for code in codes[:ANCHORS]])
+    features = objective.feed.outputs().features
+    directions = F.normalize(features - features.mean(0), dim=1)
+    cosines = directions[:ANCHORS] @ directions.T
+    return {"examiner": ordered(examined.cpu(), truth), "network": ordered(cosines.cpu(), truth)}
+
+
+def scorer(folder: Path) -> Callable[[shot.Shot, int], dict[str, float]]:
+    """A function from a method and a seed to the final model's scores on the folder."""
     source, runtime = load("arfnet50.office31_amazon"), Runtime.detect()
     images, names = read_images(folder, preprocessing_of(source)), class_names(source)
     truth = torch.tensor([names.index(path.parent.name) for path in images.paths])
@@ -66,13 +90,18 @@ def scorer(folder: Path) -> Callable[[shot.Shot, int], float]:
         feed.outputs = lambda: Feed.outputs(feed) if network.changes(source) else start(view)
         return feed
 
-    def score(method: shot.Shot, seed: int) -> float:
+    def score(method: shot.Shot, seed: int) -> dict[str, float]:
         with ExitStack() as stack, seeded(seed):
             for module in (shot, arfnet, cin):
                 stack.enter_context(mock.patch.object(module, "Feed", shared))
+            fit = stack.enter_context(mock.patch.object(shot, "fit", wraps=shot.fit))
             job = Job(Network(source, images.preprocessing, runtime), images, names, ())
             labels = with_options(method, {"freeze": 3}).run(job).after.argmax(1).cpu()
-        return 100 * (labels == truth).float().mean().item()
+        scores = {"accuracy": 100 * (labels == truth).float().mean().item()}
+        if isinstance(method, cin.Cin) and method.cmc_weight and method.ac_weight:
+            scores |= triplet_scores(fit.call_args.args[1], truth)
+        fit.reset_mock()  # It would keep the run's networks alive.
+        return scores
 
     return score
 
@@ -88,9 +117,9 @@ def main(root: Path, results: Path, epochs: int, seeds: list[int], targets: list
         for seed, (variant, method) in product(seeds, VARIANTS.items()):
             key = {"target": target, "variant": variant, "epochs": epochs, "seed": seed}
             if not finished(**key):
-                accuracy = score(with_options(method, {"epochs": epochs}), seed)
+                scores = score(with_options(method, {"epochs": epochs}), seed)
                 with results.open("a") as file:
-                    print(json.dumps(key | {"accuracy": accuracy}), file=file)
+                    print(json.dumps(key | scores), file=file)
 
     print("| |", " | ".join(targets), "| mean |")
     for variant in VARIANTS:

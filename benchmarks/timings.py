@@ -13,17 +13,19 @@ import time
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import torch
 from clients import send, started
 from workloads import ZOO, copies, photos, run
 
 import arfnet_zoo
+from arfnet_zoo.adaptation import api
 from arfnet_zoo.data.files import find_images
 from arfnet_zoo.inference import Predictor
 
 MODEL = "arfnet50.office31_webcam"
-FEATURES = ("start", "forward", "predict", "evaluate", "train", "adapt", "export")
+FEATURES = ("start", "forward", "predict", "evaluate", "train", "adapt", "report", "export")
 INTERFACES = ("python", "command", "http")
 
 
@@ -42,10 +44,19 @@ def forward(count: int) -> float:
     return sum(timed(predictor.probabilities, batch) for batch in batches) * count / len(frames)
 
 
+def report(folder: Path, scratch: Path) -> float:
+    """The report alone. The first in a process pays for importing t-SNE."""
+    with mock.patch.object(api, "write_report") as held_back:
+        arfnet_zoo.adapt(arfnet_zoo.load(MODEL), folder, guides=(), report=scratch / "report.html")
+    return timed(api.write_report, *held_back.call_args.args)
+
+
 def in_python(feature: str, folder: Path, scratch: Path) -> float:
     model = arfnet_zoo.load(MODEL)
     if feature == "forward":
         return forward(len(find_images(folder)))
+    if feature == "report":
+        return report(folder, scratch)
     if feature == "export":
         return timed(arfnet_zoo.export, model, scratch / "out", int8=folder, min_agreement=0)
     return timed(getattr(arfnet_zoo, feature), model, folder)
@@ -85,7 +96,12 @@ def main(args: argparse.Namespace) -> None:
     if "start" in args.features:
         cold_starts(find_images(args.folder)[0])
     ways = dict(zip(INTERFACES, (in_python, as_command, over_http), strict=True))
-    offered = {"start": (), "forward": INTERFACES[:1], "predict": INTERFACES}
+    offered = {
+        "start": (),
+        "forward": INTERFACES[:1],
+        "report": INTERFACES[:1],
+        "predict": INTERFACES,
+    }
     for size, folder in folders.items():
         for feature in args.features:
             if feature == "export" and len(find_images(folder)) < 20:
