@@ -4,6 +4,7 @@ python benchmarks/ablations.py path/to/office31 results.jsonl
 
 All runs on a target share one draw of each view, so its frozen stages are computed once. A seed
 sets the order of the batches and the methods' own layers. Runs in the results file are kept.
+The lines of `cin` there also say how well its examiner orders triplets.
 """
 
 import argparse

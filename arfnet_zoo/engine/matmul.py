@@ -18,7 +18,7 @@ _LEAST_WINOGRAD_BATCH = 24  # Transforming the kernels costs the same for any ba
 
 @contextmanager
 def convolving_by_matmul(modules: list[nn.Module], runtime: Runtime) -> Iterator[None]:
-    """In fp32 and with AMX, a wide convolution's backward pass is slower than matrix products."""
+    """In fp32 and with AMX, most wide convolutions train faster as matrix products."""
     fp32 = runtime.dtype == torch.float32
     suited = runtime.on_cpu and (fp32 or bool(torch.cpu.get_capabilities().get("amx_bf16")))
     layers = {m for module in modules for m in module.modules() if suited and _is_wide(m)}
@@ -32,12 +32,14 @@ def convolving_by_matmul(modules: list[nn.Module], runtime: Runtime) -> Iterator
 
 
 def convolve_fp32(layer: nn.Conv2d, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """As `convolve`, with a shortcut that bf16 is too coarse for."""
-    plain = (layer.kernel_size, layer.stride, layer.padding) == ((3, 3), (1, 1), (1, 1))
-    small = max(x.shape[2:]) <= LARGEST_SIDE and len(x) >= _LEAST_WINOGRAD_BATCH
-    if plain and small and bias is None:
+    """The fastest of three ways. bf16 is too coarse for Winograd's."""
+    if layer.kernel_size == (1, 1) or layer.stride != (1, 1):
+        return convolve(layer, x, weight, bias)
+    plain = layer.kernel_size == (3, 3) and layer.padding == (1, 1) and bias is None
+    if plain and max(x.shape[2:]) <= LARGEST_SIDE and len(x) >= _LEAST_WINOGRAD_BATCH:
         return winograd(x, weight)
-    return convolve(layer, x, weight, bias)
+    # Unfolding would be no faster here, and would keep a copy of the map for each tap.
+    return F.conv2d(x, weight, bias, padding=layer.padding)
 
 
 def convolve(layer: nn.Conv2d, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
