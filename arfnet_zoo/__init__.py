@@ -2,14 +2,15 @@
 
 from arfnet_zoo.adaptation import adapt
 from arfnet_zoo.engine.resuming import resumable
-from arfnet_zoo.errors import ZooError
 from arfnet_zoo.exporting import Export, export
-from arfnet_zoo.group import process_group
 from arfnet_zoo.hub import load, publish, save
-from arfnet_zoo.inference import Evaluation, Prediction, evaluate, image_loader, predict
+from arfnet_zoo.inference.evaluating import Evaluation, evaluate
+from arfnet_zoo.inference.predicting import Prediction, image_loader, predict
 from arfnet_zoo.models.metadata import class_names, configure
-from arfnet_zoo.record import Adaptation
-from arfnet_zoo.training import train
+from arfnet_zoo.models.record import Adaptation
+from arfnet_zoo.system.distributed import process_group
+from arfnet_zoo.system.errors import ZooError
+from arfnet_zoo.training.api import train
 
 __version__ = "0.1.0"
 

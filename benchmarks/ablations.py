@@ -30,8 +30,8 @@ from arfnet_zoo.data.views import View, whole
 from arfnet_zoo.engine.feed import Feed
 from arfnet_zoo.engine.network import Network, Output
 from arfnet_zoo.models.metadata import preprocessing_of
-from arfnet_zoo.runtime import Runtime, seeded
-from arfnet_zoo.settings import with_options
+from arfnet_zoo.system.runtime import Runtime, seeded
+from arfnet_zoo.system.settings import with_options
 
 TARGETS = ("dslr", "webcam")
 ANCHORS = 100

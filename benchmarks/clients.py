@@ -61,10 +61,10 @@ def send(server: Server, images: Iterable[bytes], clients: int) -> list[float]:
                     assert (await response.json())[0]["label"]
                 latencies.append(time.perf_counter() - begun)
 
-    async def everyone() -> None:
+    async def all_gather() -> None:
         await asyncio.gather(*(client() for _ in range(clients)))
 
-    asyncio.run(everyone())
+    asyncio.run(all_gather())
     return latencies
 
 

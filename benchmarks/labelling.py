@@ -12,7 +12,7 @@ import torch
 from arfnet_zoo.adaptation.auto.evidence import Observations, weigh
 from arfnet_zoo.adaptation.auto.graph import Graph
 from arfnet_zoo.adaptation.auto.labelling import label_jointly
-from arfnet_zoo.runtime import Runtime
+from arfnet_zoo.system.runtime import Runtime
 
 
 def clusters(truth: torch.Tensor, width: int) -> torch.Tensor:

@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 from pool import SET_OF, TASKS, Pool
 
-from arfnet_zoo.adaptation.guides import GUIDES
+from arfnet_zoo.guides.registry import GUIDES
 
 
 def main(root: Path) -> None:

@@ -16,16 +16,16 @@ from torch import Tensor, nn
 from arfnet_zoo import class_names, load, save
 from arfnet_zoo.adaptation.auto import Auto
 from arfnet_zoo.adaptation.auto.evidence import Observations
-from arfnet_zoo.adaptation.guides import GUIDES, NEUTRAL_NAMES
 from arfnet_zoo.adaptation.job import Job
 from arfnet_zoo.data.files import find_images
 from arfnet_zoo.data.images import ImageSet, read_images
 from arfnet_zoo.data.preprocessing import Preprocessing
 from arfnet_zoo.engine.feed import encode
-from arfnet_zoo.engine.head import fit_head
 from arfnet_zoo.engine.network import Network
-from arfnet_zoo.runtime import Runtime, seeded
-from arfnet_zoo.training import Training, train_on
+from arfnet_zoo.guides.registry import GUIDES, NEUTRAL_NAMES
+from arfnet_zoo.labelling.heads import fit_head
+from arfnet_zoo.system.runtime import Runtime, seeded
+from arfnet_zoo.training.api import Training, train_on
 
 CACHE = Path(__file__).parent / "cache"
 SETS = {

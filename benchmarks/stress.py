@@ -14,7 +14,7 @@ from torch import Tensor
 from arfnet_zoo.adaptation.job import Job
 from arfnet_zoo.adaptation.shot import Shot
 from arfnet_zoo.cli.options import guide_names
-from arfnet_zoo.runtime import seeded
+from arfnet_zoo.system.runtime import seeded
 
 KINDS = ("all", "partial", "long-tail", "unrelated", "no-shift")
 SEEDS = (0, 1, 2)

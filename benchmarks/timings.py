@@ -22,7 +22,7 @@ from workloads import ZOO, copies, photos, run
 import arfnet_zoo
 from arfnet_zoo.adaptation import api
 from arfnet_zoo.data.files import find_images
-from arfnet_zoo.inference import Predictor
+from arfnet_zoo.inference.predicting import Predictor
 
 MODEL = "arfnet50.office31_webcam"
 FEATURES = ("start", "forward", "predict", "evaluate", "train", "adapt", "report", "export")

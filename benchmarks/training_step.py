@@ -17,8 +17,8 @@ from arfnet_zoo.engine.feed import Feed
 from arfnet_zoo.engine.loop import Schedule, fit
 from arfnet_zoo.engine.network import Network
 from arfnet_zoo.models.metadata import preprocessing_of
-from arfnet_zoo.runtime import Runtime
-from arfnet_zoo.training import Supervised
+from arfnet_zoo.system.runtime import Runtime
+from arfnet_zoo.training.supervised import Supervised
 
 CLASSES = 31
 

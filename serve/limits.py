@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from arfnet_zoo.data.decode import MAX_PIXELS
-from arfnet_zoo.errors import ZooError
+from arfnet_zoo.system.errors import ZooError
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,9 +12,9 @@ from pathlib import Path
 import uvicorn
 
 from arfnet_zoo.data.names import Classes
-from arfnet_zoo.errors import ZooError
 from arfnet_zoo.hub.loading import load, model_path
-from arfnet_zoo.progress import log
+from arfnet_zoo.system.errors import ZooError
+from arfnet_zoo.system.progress import log
 
 from .app import create_app
 from .limits import Limits

@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from arfnet_zoo.engine.gradcam import grad_cam
 from arfnet_zoo.engine.network import Network
-from arfnet_zoo.errors import ZooError
-from arfnet_zoo.inference import Predictor
+from arfnet_zoo.inference.gradcam import grad_cam
+from arfnet_zoo.inference.predicting import Predictor
 from arfnet_zoo.models.exported import ExportedModel
 from arfnet_zoo.report.figures import thumbnail
+from arfnet_zoo.system.errors import ZooError
 
 from .schemas import ModelInfo
 

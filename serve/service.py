@@ -8,8 +8,8 @@ from typing import Any
 from starlette.requests import Request
 from torch import Tensor, nn
 
-from arfnet_zoo.errors import ImageError, ImageTooLargeError, ZooError, listing
-from arfnet_zoo.progress import log
+from arfnet_zoo.system.errors import ImageError, ImageTooLargeError, ZooError, listing
+from arfnet_zoo.system.progress import log
 
 from .batching import Batcher
 from .limits import Budget, Limits, Refusal

@@ -10,8 +10,8 @@ from toys import CLASSES, tiny, write_domain
 
 from arfnet_zoo import export, save, train
 from arfnet_zoo.cli import main
-from arfnet_zoo.download import DownloadError, download
 from arfnet_zoo.models.catalogue import TRUNKS
+from arfnet_zoo.system.download import DownloadError, download
 
 settings.register_profile(
     "quick",

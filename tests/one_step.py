@@ -10,9 +10,9 @@ from pathlib import Path
 import torch
 
 import arfnet_zoo
-from arfnet_zoo import group
 from arfnet_zoo.adaptation.auto import method as auto
 from arfnet_zoo.data.files import find_images
+from arfnet_zoo.system import distributed
 
 
 class StepTakenError(Exception):
@@ -46,7 +46,7 @@ with arfnet_zoo.process_group():
             options = {"method": method, "guides": (), "freeze": freeze}
             found[f"{method} {freeze}"] = gradients(arfnet_zoo.adapt, folder, **options)
     batches = list(arfnet_zoo.image_loader(paths, arfnet_zoo.load(sys.argv[1]), batch_size=1))
-    shard = batches if group.size() == 1 else [batches[1:], batches[:1]][group.rank()]
+    shard = batches if distributed.size() == 1 else [batches[1:], batches[:1]][distributed.rank()]
     found["uneven shards"] = gradients(arfnet_zoo.adapt, shard, method="arfnet")
-    if group.is_leader():
+    if distributed.is_leader():
         torch.save(found, Path(sys.argv[3]))

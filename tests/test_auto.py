@@ -15,9 +15,9 @@ from arfnet_zoo.adaptation.auto.evidence import Observations, weigh
 from arfnet_zoo.adaptation.auto.graph import Graph
 from arfnet_zoo.adaptation.auto.labelling import label_jointly
 from arfnet_zoo.adaptation.auto.teaching import teach_head
-from arfnet_zoo.adaptation.guides import NEUTRAL_NAMES
-from arfnet_zoo.engine.network import Head
-from arfnet_zoo.inference import score
+from arfnet_zoo.guides.registry import NEUTRAL_NAMES
+from arfnet_zoo.inference.evaluating import score
+from arfnet_zoo.labelling.heads import Head
 
 
 def clusters(counts, seed=0):

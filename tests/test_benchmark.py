@@ -8,7 +8,7 @@ from toys import write_domain
 
 from arfnet_zoo.benchmark import runner
 from arfnet_zoo.benchmark.layouts import find_dataset
-from arfnet_zoo.errors import ZooError
+from arfnet_zoo.system.errors import ZooError
 
 LAYOUTS = {
     "office31": ["amazon/images", "dslr/images", "webcam/images"],

@@ -21,7 +21,7 @@ from arfnet_zoo.data.files import find_images, find_labelled
 from arfnet_zoo.data.images import read_images
 from arfnet_zoo.data.names import class_list, match_classes
 from arfnet_zoo.data.preprocessing import Preprocessing
-from arfnet_zoo.errors import ImageError, ImageTooLargeError
+from arfnet_zoo.system.errors import ImageError, ImageTooLargeError
 
 RAMP = Image.linear_gradient("L")
 SCENE = Image.merge("RGB", [RAMP, RAMP.rotate(90), Image.radial_gradient("L")]).resize((64, 48))

@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from arfnet_zoo.adaptation import losses
-from arfnet_zoo.adaptation.centroids import centroid_labels, class_centroids
-from arfnet_zoo.engine.examiner import triplet_ordering
+from arfnet_zoo.labelling.centroids import centroid_labels, class_centroids
+from arfnet_zoo.training.examiner import triplet_ordering
 
 shapes = given(st.integers(2, 6), st.integers(2, 5), st.integers(0, 999))
 

@@ -10,13 +10,13 @@ from safetensors.torch import load_file, save_file
 from toys import logits
 
 from arfnet_zoo import ZooError, class_names, evaluate, load
-from arfnet_zoo.adaptation.guides import GUIDES
 from arfnet_zoo.data.images import read_images, resize
 from arfnet_zoo.data.preprocessing import Preprocessing
-from arfnet_zoo.download import download
+from arfnet_zoo.guides.registry import GUIDES
 from arfnet_zoo.models.catalogue import CHECKPOINTS, source_checkpoints, trunk_config
 from arfnet_zoo.models.text import TEMPLATES
-from arfnet_zoo.runtime import Runtime
+from arfnet_zoo.system.download import download
+from arfnet_zoo.system.runtime import Runtime
 
 pytestmark = pytest.mark.usefixtures("online")
 

@@ -11,9 +11,10 @@ import pytest
 import torch
 from toys import same_weights, tiny, weights
 
-from arfnet_zoo import ZooError, adapt, load, outputs, resumable, save, train
+from arfnet_zoo import ZooError, adapt, load, resumable, save, train
 from arfnet_zoo.adaptation.auto import method as auto
 from arfnet_zoo.engine import loop
+from arfnet_zoo.system import outputs
 
 # Runs a command, and dies by SIGKILL at the given call of the given function.
 KILLED = """
@@ -115,7 +116,10 @@ def test_two_jobs_cannot_share_an_output(tmp_path):
 
 @pytest.mark.parametrize(
     ("moment", "classes"),
-    [(("arfnet_zoo.hub.saving", "write_tensors"), 5), (("arfnet_zoo.outputs", "_swap_folders"), 3)],
+    [
+        (("arfnet_zoo.hub.saving", "write_tensors"), 5),
+        (("arfnet_zoo.system.outputs", "_swap_folders"), 3),
+    ],
 )
 def test_a_kill_while_saving_leaves_a_whole_model(run, saved, source_folder, moment, classes):
     save(tiny(num_classes=5), "out")

@@ -8,7 +8,7 @@ import pytest
 from arfnet_zoo.serve.app import create_app
 from arfnet_zoo.serve.limits import Limits
 
-from arfnet_zoo.inference import Predictor
+from arfnet_zoo.inference.predicting import Predictor
 
 
 class Gate(threading.Event):

@@ -8,14 +8,15 @@ import torch
 from PIL import Image
 from toys import logits, same_weights, tiny, weights
 
-from arfnet_zoo import ZooError, adapt, class_names, evaluate, load, predict, save, train, training
+from arfnet_zoo import ZooError, adapt, class_names, evaluate, load, predict, save, train
 from arfnet_zoo.data.images import read_images
-from arfnet_zoo.engine.examiner import Examiner
 from arfnet_zoo.engine.fast import inference_copy
 from arfnet_zoo.engine.feed import Feed
 from arfnet_zoo.engine.network import Network
 from arfnet_zoo.models.metadata import preprocessing_of
-from arfnet_zoo.runtime import Runtime
+from arfnet_zoo.system.runtime import Runtime
+from arfnet_zoo.training import api as training
+from arfnet_zoo.training.examiner import Examiner
 
 FP32 = Runtime(torch.device("cpu"), torch.float32)
 

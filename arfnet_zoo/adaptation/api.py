@@ -17,15 +17,15 @@ from arfnet_zoo.data.images import Target, read_images
 from arfnet_zoo.data.names import Classes
 from arfnet_zoo.engine import resuming
 from arfnet_zoo.engine.network import Network
-from arfnet_zoo.errors import ZooError, listing
-from arfnet_zoo.group import agreed
-from arfnet_zoo.inference import by_class_name, score
+from arfnet_zoo.inference.evaluating import by_class_name, score
 from arfnet_zoo.models.exported import refuse_exported
 from arfnet_zoo.models.metadata import checked_names, class_names, config_of, preprocessing_of
-from arfnet_zoo.record import Adaptation
+from arfnet_zoo.models.record import Adaptation
 from arfnet_zoo.report import check_report_path, write_report
-from arfnet_zoo.runtime import Runtime, seeded, uninterrupted
-from arfnet_zoo.settings import with_options
+from arfnet_zoo.system.distributed import broadcast
+from arfnet_zoo.system.errors import ZooError, listing
+from arfnet_zoo.system.runtime import Runtime, seeded, uninterrupted
+from arfnet_zoo.system.settings import with_options
 
 METHODS: dict[str, Method] = {"auto": Auto(), "arfnet": Arfnet(), "cin": Cin(), "shot": Shot()}
 
@@ -74,7 +74,7 @@ def adapt(
         before = truth and score(network.model, truth)
         job = Job(network, images, names, chosen_guides, notes=list(images.notes))
         outcome = settings.run(job)
-        outcome = agreed(Outcome(outcome.before.cpu(), outcome.after.cpu()))
+        outcome = broadcast(Outcome(outcome.before.cpu(), outcome.after.cpu()))
         after = truth and score(network.model, truth)
 
     changes = network.changes(model)

@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from arfnet_zoo.adaptation.guides import CLIPS, NEUTRAL_NAMES, name_cosines
 from arfnet_zoo.adaptation.job import Job
 from arfnet_zoo.adaptation.losses import (
     global_local_contrast,
@@ -17,11 +16,12 @@ from arfnet_zoo.adaptation.losses import (
 from arfnet_zoo.adaptation.shot import Shot, ShotObjective
 from arfnet_zoo.data.views import local
 from arfnet_zoo.engine.feed import Feed
-from arfnet_zoo.engine.head import fit_head
 from arfnet_zoo.engine.loop import Objective
 from arfnet_zoo.engine.network import Output
-from arfnet_zoo.errors import ZooError, listing
+from arfnet_zoo.guides.registry import CLIPS, NEUTRAL_NAMES, name_cosines
+from arfnet_zoo.labelling.heads import fit_head
 from arfnet_zoo.models.text import LOGIT_SCALE
+from arfnet_zoo.system.errors import ZooError, listing
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,10 +10,10 @@ from arfnet_zoo.adaptation.job import Job
 from arfnet_zoo.adaptation.losses import attention_consistency, correlation_consistency, entropy
 from arfnet_zoo.adaptation.shot import Shot, ShotObjective
 from arfnet_zoo.data.views import shifted
-from arfnet_zoo.engine.examiner import EfficientChannelAttention, Examiner, triplet_ordering
 from arfnet_zoo.engine.feed import Feed
 from arfnet_zoo.engine.loop import Objective
 from arfnet_zoo.engine.network import Output
+from arfnet_zoo.training.examiner import EfficientChannelAttention, Examiner, triplet_ordering
 
 
 @dataclass(frozen=True, kw_only=True)

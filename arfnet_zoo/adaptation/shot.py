@@ -6,14 +6,14 @@ from typing import Any, ClassVar
 import torch.nn.functional as F
 from torch import Tensor
 
-from arfnet_zoo.adaptation.centroids import centroid_labels
 from arfnet_zoo.adaptation.job import Job, Outcome
 from arfnet_zoo.adaptation.losses import information_maximisation
 from arfnet_zoo.data.views import shifted
 from arfnet_zoo.engine.feed import Feed, reestimate_norms
 from arfnet_zoo.engine.loop import Objective, Schedule, fit
 from arfnet_zoo.engine.network import Output
-from arfnet_zoo.errors import ZooError
+from arfnet_zoo.labelling.centroids import centroid_labels
+from arfnet_zoo.system.errors import ZooError
 
 
 @dataclass(frozen=True, kw_only=True)

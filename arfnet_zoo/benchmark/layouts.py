@@ -6,7 +6,7 @@ from pathlib import Path
 
 from arfnet_zoo.benchmark.published import BENCHMARKS, Benchmark
 from arfnet_zoo.data.files import existing_folder, find_labelled, is_hidden
-from arfnet_zoo.errors import ZooError, listing
+from arfnet_zoo.system.errors import ZooError, listing
 
 Domain = dict[Path, str]
 

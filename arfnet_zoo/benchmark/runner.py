@@ -17,12 +17,12 @@ from arfnet_zoo.adaptation.api import method_settings
 from arfnet_zoo.benchmark.layouts import Domain, find_dataset
 from arfnet_zoo.benchmark.published import Benchmark
 from arfnet_zoo.benchmark.tables import SOURCE_ONLY, markdown
-from arfnet_zoo.errors import ZooError, listing
-from arfnet_zoo.inference import by_class_name, score
-from arfnet_zoo.outputs import atomic
-from arfnet_zoo.progress import log
-from arfnet_zoo.runtime import Runtime
-from arfnet_zoo.training import train_on_files
+from arfnet_zoo.inference.evaluating import by_class_name, score
+from arfnet_zoo.system.errors import ZooError, listing
+from arfnet_zoo.system.outputs import atomic
+from arfnet_zoo.system.progress import log
+from arfnet_zoo.system.runtime import Runtime
+from arfnet_zoo.training.api import train_on_files
 
 RESULTS, TABLE = "results.json", "results.md"
 

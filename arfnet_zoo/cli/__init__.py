@@ -3,13 +3,28 @@
 import logging
 import os
 import sys
+from collections.abc import Sequence
+from importlib import import_module
 from typing import NoReturn
 
 import typer
 
-from arfnet_zoo.cli import deploying, fitting, research, using, zoo
-from arfnet_zoo.errors import ZooError
-from arfnet_zoo.progress import log
+from arfnet_zoo.system.errors import ZooError
+from arfnet_zoo.system.progress import log
+
+# Each is a module of this package, with a function `command`.
+VERBS = (
+    "demo",
+    "list",
+    "train",
+    "adapt",
+    "predict",
+    "evaluate",
+    "serve",
+    "export",
+    "publish",
+    "benchmark",
+)
 
 app = typer.Typer(
     help="Adapt image classifiers to unlabelled images of a new kind.",
@@ -17,16 +32,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(fitting.demo)
-app.command("list")(zoo.list_models)
-app.command()(fitting.train)
-app.command()(fitting.adapt)
-app.command()(using.predict)
-app.command()(using.evaluate)
-app.command()(deploying.serve)
-app.command()(deploying.export)
-app.command()(zoo.publish)
-app.command()(research.benchmark)
+for verb in VERBS:
+    app.command(verb)(import_module(f"{__name__}.{verb}").command)
 
 
 class _StandardError(logging.Handler):
@@ -36,7 +43,7 @@ class _StandardError(logging.Handler):
         print(record.getMessage(), file=sys.stderr)
 
 
-def main(arguments: list[str] | None = None) -> NoReturn:
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
     arguments = sys.argv[1:] if arguments is None else arguments
     handler = _StandardError()
     log.addHandler(handler)

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
-from arfnet_zoo import group
-from arfnet_zoo.progress import log
+from arfnet_zoo.system import distributed
+from arfnet_zoo.system.progress import log
 
 
 def shared(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -17,8 +17,8 @@ def shared(command: Callable[..., Any]) -> Callable[..., Any]:
 
 @contextmanager
 def _in_group() -> Iterator[None]:
-    with group.process_group():
-        if group.is_leader():
+    with distributed.process_group():
+        if distributed.is_leader():
             yield
             return
         log.setLevel(logging.WARNING)

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from arfnet_zoo.errors import ZooError
+from arfnet_zoo.system.errors import ZooError
 
 Model = Annotated[str, Argument(help="A zoo or timm name, a saved folder, or hf-hub:owner/name.")]
 Labelled = Annotated[Path, Argument(help="A folder with one subfolder of images for each class.")]

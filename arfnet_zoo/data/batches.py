@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from arfnet_zoo.data.preprocessing import Preprocessing
-from arfnet_zoo.errors import ZooError
+from arfnet_zoo.system.errors import ZooError
 
 _IMAGE_KEYS = ("pixel_values", "image", "images", "img", "input", "inputs", "x", "data")
 # Noise and other normalisations stray a little outside 0 to 255; raw bytes land far beyond.

@@ -10,7 +10,7 @@ from typing import IO
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageOps, UnidentifiedImageError
 
-from arfnet_zoo.errors import ImageError, ImageTooLargeError, first_line
+from arfnet_zoo.system.errors import ImageError, ImageTooLargeError, first_line
 
 MAX_PIXELS = 250_000_000
 # An explicit list keeps out the Pillow plug-ins that start other programs, such as EPS.

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from PIL import Image
 
-from arfnet_zoo.errors import ZooError, listing
+from arfnet_zoo.system.errors import ZooError, listing
+from arfnet_zoo.system.outputs import PathLike
 
 # fmt: off
 EXTENSIONS = frozenset({
@@ -17,7 +18,6 @@ EXTENSIONS = frozenset({
 # Archivers and file servers fill these with thumbnails and metadata named like images.
 _SYSTEM_FOLDERS = frozenset({"__MACOSX", "@eaDir", "$RECYCLE.BIN", "__pycache__"})
 
-PathLike = str | os.PathLike[str]
 Item = Path | Image.Image
 Items = PathLike | Image.Image | Iterable[PathLike | Image.Image]
 

@@ -13,14 +13,14 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from arfnet_zoo import group
 from arfnet_zoo.data.batches import batch_pixels, mismatches
 from arfnet_zoo.data.files import Item, Items, expand
 from arfnet_zoo.data.preprocessing import Preprocessing
 from arfnet_zoo.data.reader import FrameReader, ImageLoader, check_readable
 from arfnet_zoo.data.store import RowStore
-from arfnet_zoo.errors import ZooError
-from arfnet_zoo.progress import progress
+from arfnet_zoo.system import distributed
+from arfnet_zoo.system.errors import ZooError
+from arfnet_zoo.system.progress import progress
 
 MAX_IMAGES, MAX_CLASSES = 1_000_000, 10_000
 # Several tables of one score for each image and class are held in memory.
@@ -54,11 +54,11 @@ class ImageSet:
 
     def fetch(self, indices: Tensor) -> Tensor:
         """The frames of any images. Every process must ask for the same."""
-        return group.gather_rows(lambda own: [self.frames(own)], indices, self.owners)[0]
+        return distributed.gather_rows(lambda own: [self.frames(own)], indices, self.owners)[0]
 
     def own(self) -> Tensor:
         """The indices of the images that this process owns."""
-        return (self.owners == group.rank()).nonzero()[:, 0]
+        return (self.owners == distributed.rank()).nonzero()[:, 0]
 
     def shuffled_batches(self, count: int, most: int | None = None) -> list[Tensor]:
         """Indices in `count` random batches, to which the processes contribute evenly."""
@@ -123,7 +123,7 @@ def _from_files(items: Iterable[Item], preprocessing: Preprocessing, classes: in
     expected = 0
     if isinstance(items, list):
         _check_count(len(items), classes)
-        items = group.share(items)
+        items = distributed.share(items)
         expected = len(items)
     reader = FrameReader(items, preprocessing, 32)
     return _collect(reader, preprocessing, classes, expected, reader.skipped)
@@ -161,7 +161,7 @@ def _collect(
                 hashlib.sha256(frame.contiguous().numpy().data).digest() for frame in frames
             ]
             advance(len(items))
-    shards = group.everyone((paths, digests, skipped))
+    shards = distributed.all_gather((paths, digests, skipped))
     paths, digests, skipped = (list(chain(*parts)) for parts in zip(*shards, strict=True))
     check_readable(len(paths), skipped)
     _check_count(len(paths), classes)

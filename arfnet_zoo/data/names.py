@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from arfnet_zoo.errors import ZooError, listing
+from arfnet_zoo.system.errors import ZooError, listing
 
 Classes = Iterable[str] | os.PathLike[str] | str
 

@@ -11,7 +11,7 @@ from PIL import Image
 from torch import Tensor
 
 from arfnet_zoo.data.decode import MAX_PIXELS, ImageSource, decode
-from arfnet_zoo.errors import ZooError
+from arfnet_zoo.system.errors import ZooError
 
 _LUMA = (0.299, 0.587, 0.114)
 

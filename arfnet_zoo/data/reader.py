@@ -10,11 +10,11 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
-from arfnet_zoo import group
 from arfnet_zoo.data.files import Item, Items, expand
 from arfnet_zoo.data.preprocessing import Preprocessing
-from arfnet_zoo.errors import ImageError, ZooError
-from arfnet_zoo.progress import log
+from arfnet_zoo.system import distributed
+from arfnet_zoo.system.errors import ImageError, ZooError
+from arfnet_zoo.system.progress import log
 
 _MOST_THREADS = 16
 
@@ -28,7 +28,7 @@ def check_readable(count: int, skipped: list[str]) -> None:
     if not count:
         cause = f" ({skipped[0]})" if skipped else ""
         raise ZooError(f"There is no readable image{cause}; check the files.")
-    if skipped and group.is_leader():
+    if skipped and distributed.is_leader():
         log.warning("Skipped %d of %d images.", len(skipped), count + len(skipped))
 
 

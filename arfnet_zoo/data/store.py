@@ -10,7 +10,7 @@ from io import BufferedRandom
 import torch
 from torch import Tensor
 
-from arfnet_zoo.errors import ZooError, explain_full_disk
+from arfnet_zoo.system.errors import ZooError, explain_full_disk
 
 MEMORY_BYTES = 512 * 2**20
 _SPARE_DISK_BYTES = 256 * 2**20

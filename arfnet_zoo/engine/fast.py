@@ -11,7 +11,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from arfnet_zoo.data.preprocessing import Preprocessing
 from arfnet_zoo.models.metadata import output_layers
-from arfnet_zoo.runtime import Runtime
+from arfnet_zoo.system.runtime import Runtime
 
 
 def working_copy(model: nn.Module, runtime: Runtime) -> nn.Module:

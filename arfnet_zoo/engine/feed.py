@@ -6,15 +6,15 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from arfnet_zoo import group
 from arfnet_zoo.data.images import ImageSet
 from arfnet_zoo.data.store import RowStore
 from arfnet_zoo.data.views import DRAWS, View, whole
 from arfnet_zoo.engine.network import Network, Output
 from arfnet_zoo.engine.resuming import Step
 from arfnet_zoo.engine.stages import Activations
-from arfnet_zoo.progress import log, progress
-from arfnet_zoo.runtime import Runtime
+from arfnet_zoo.system import distributed
+from arfnet_zoo.system.progress import log, progress
+from arfnet_zoo.system.runtime import Runtime
 
 _CACHED_BATCH = 32
 
@@ -43,7 +43,7 @@ class Feed:
         if not self._stores:
             self._draws[indices] = torch.rand(len(indices), DRAWS)
         run = partial(self._run, network or self.network)
-        logits, features, *descriptors = group.gather_rows(run, indices, self.images.owners)
+        logits, features, *descriptors = distributed.gather_rows(run, indices, self.images.owners)
         return Output(logits, features, descriptors)
 
     @torch.no_grad()
@@ -105,7 +105,7 @@ def _over_all(
                 advance(len(parts[0]))
         return tables
 
-    return group.gather_rows(in_batches, torch.arange(len(images)), images.owners)
+    return distributed.gather_rows(in_batches, torch.arange(len(images)), images.owners)
 
 
 def batch_norms(modules: Sequence[nn.Module]) -> list[nn.BatchNorm2d]:
@@ -118,11 +118,11 @@ def reestimate_norms(modules: Sequence[nn.Module], feed: Feed, most: int = 1024)
     if not (norms := batch_norms(modules)):
         return
     momenta = [norm.momentum for norm in norms]
-    batches = max(min(len(feed), most) // (_CACHED_BATCH * group.size()), 1)
+    batches = max(min(len(feed), most) // (_CACHED_BATCH * distributed.size()), 1)
     for step, indices in enumerate(feed.images.shuffled_batches(batches, most)):
         for norm in norms:
             norm.train().momentum = 1 / (step + 1)
         feed(indices)
     for norm, momentum in zip(norms, momenta, strict=True):
         norm.eval().momentum = momentum
-    group.average(buffer for norm in norms for buffer in norm.buffers())
+    distributed.average(buffer for norm in norms for buffer in norm.buffers())

@@ -6,17 +6,17 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from arfnet_zoo import group
 from arfnet_zoo.data.images import ImageSet
 from arfnet_zoo.engine.checkpoint import Checkpoint
 from arfnet_zoo.engine.feed import batch_norms
 from arfnet_zoo.engine.matmul import convolving_by_matmul
 from arfnet_zoo.engine.network import Network
-from arfnet_zoo.errors import ZooError
 from arfnet_zoo.models import ARFClip
 from arfnet_zoo.models.metadata import output_layers
 from arfnet_zoo.models.staged import STAGES
-from arfnet_zoo.progress import log, progress
+from arfnet_zoo.system import distributed
+from arfnet_zoo.system.errors import ZooError
+from arfnet_zoo.system.progress import log, progress
 
 _RATES = {"adamw": 1e-3, "sgd": 1e-2}
 
@@ -85,7 +85,7 @@ def fit(
     optimizer = _optimizer(network, objective, schedule)
     parameters = [parameter for part in optimizer.param_groups for parameter in part["params"]]
     buffers = [*network.model.buffers(), *objective.buffers()]
-    group.average(parameters)
+    distributed.average(parameters)
     checkpoint = Checkpoint(objective, optimizer, parameters, buffers)
     if done := checkpoint.restore():
         log.info("%s: resuming after epoch %d of %d", title, done, schedule.epochs)
@@ -108,12 +108,12 @@ def fit(
                 advance(len(indices))
             network.model.eval()
             objective.eval()
-            group.average(buffers)
+            distributed.average(buffers)
             checkpoint.save(epoch + 1)
 
 
 def _update(optimizer: torch.optim.Optimizer, parameters: list[Tensor], longest: float) -> None:
-    group.average(parameter.grad for parameter in parameters if parameter.grad is not None)
+    distributed.average(parameter.grad for parameter in parameters if parameter.grad is not None)
     if not nn.utils.clip_grad_norm_(parameters, longest).isfinite():
         raise ZooError("Training diverged; lower the learning rate (lr).")
     optimizer.step()

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from arfnet_zoo.engine.winograd import LARGEST_SIDE, winograd
-from arfnet_zoo.runtime import Runtime
+from arfnet_zoo.system.runtime import Runtime
 
 _LEAST_CHANNELS = 256
 _LEAST_WINOGRAD_BATCH = 24  # Transforming the kernels costs the same for any batch.

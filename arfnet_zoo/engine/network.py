@@ -5,19 +5,19 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from arfnet_zoo import group
 from arfnet_zoo.data.preprocessing import Preprocessing
 from arfnet_zoo.engine.fast import inference_copy, nearly_equal, probe_input, working_copy
 from arfnet_zoo.engine.stages import Activations, find_stages, replaying, run_frozen
-from arfnet_zoo.errors import ZooError, first_line
+from arfnet_zoo.labelling.heads import Head
 from arfnet_zoo.models.attention import ChannelAttention
 from arfnet_zoo.models.metadata import class_count, output_layers
 from arfnet_zoo.models.staged import STAGES
-from arfnet_zoo.progress import log
-from arfnet_zoo.runtime import Runtime
+from arfnet_zoo.system import distributed
+from arfnet_zoo.system.errors import ZooError, first_line
+from arfnet_zoo.system.progress import log
+from arfnet_zoo.system.runtime import Runtime
 
 
 @dataclass(frozen=True)
@@ -27,21 +27,6 @@ class Output:
     logits: Tensor
     features: Tensor
     descriptors: list[Tensor] = field(default_factory=list)
-
-
-@dataclass(frozen=True)
-class Head:
-    """A linear classifier: `[K, D]` weight and `[K]` bias."""
-
-    weight: Tensor
-    bias: Tensor
-
-    def __call__(self, features: Tensor) -> Tensor:
-        return F.linear(features, self.weight, self.bias)
-
-    def detached(self) -> "Head":
-        """A copy on the CPU, outside any graph."""
-        return Head(self.weight.detach().cpu(), self.bias.detach().cpu())
 
 
 class Network:
@@ -77,7 +62,7 @@ class Network:
             layer.weight.copy_(weight.view_as(layer.weight) * len(layers))
             if layer.bias is not None:
                 layer.bias.copy_(head.bias)
-            group.average(layer.parameters())
+            distributed.average(layer.parameters())
 
     def freeze(self, stages: int | None) -> None:
         """Freeze the stem and the first stages: by default three on a CPU and none elsewhere."""

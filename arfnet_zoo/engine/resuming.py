@@ -17,13 +17,13 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from arfnet_zoo import group
 from arfnet_zoo.data.files import PathLike
 from arfnet_zoo.data.images import ImageSet
-from arfnet_zoo.errors import ZooError
-from arfnet_zoo.outputs import atomic, held, write_tensors
-from arfnet_zoo.progress import log
-from arfnet_zoo.runtime import Runtime
+from arfnet_zoo.system import distributed
+from arfnet_zoo.system.errors import ZooError
+from arfnet_zoo.system.outputs import atomic, held, write_tensors
+from arfnet_zoo.system.progress import log
+from arfnet_zoo.system.runtime import Runtime
 
 _IDENTITY = "job.sha256"
 
@@ -55,7 +55,7 @@ def resumable(output: PathLike) -> Iterator[None]:
 
 @contextmanager
 def _kept_on_failure(folder: Path, output: PathLike) -> Iterator[None]:
-    if not group.is_leader():
+    if not distributed.is_leader():
         yield
         return
     folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -78,9 +78,9 @@ def begin(model: nn.Module, images: ImageSet, *settings: object) -> None:
     if (journal := _journal.get()) is None:
         return
     journal.steps = 0
-    if not group.is_leader():
+    if not distributed.is_leader():
         return
-    facts = settings, images.preprocessing, Runtime.detect(), group.size(), torch.__version__
+    facts = settings, images.preprocessing, Runtime.detect(), distributed.size(), torch.__version__
     digest = hashlib.sha256(repr(facts).encode() + b"".join(images.digests))
     for tensor in model.state_dict().values():
         digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
@@ -106,7 +106,7 @@ class Step:
 
     @property
     def is_kept(self) -> bool:
-        return self._path is not None and group.is_leader()
+        return self._path is not None and distributed.is_leader()
 
     def saved(self) -> dict[str, Tensor]:
         tensors = {}
@@ -115,7 +115,7 @@ class Step:
                 tensors = load_file(self._path)
             except SafetensorError:
                 log.warning("A saved step is damaged, and is done afresh.")
-        return group.agreed(tensors)
+        return distributed.broadcast(tensors)
 
     def save(self, tensors: dict[str, Tensor]) -> None:
         if self._path and self.is_kept:

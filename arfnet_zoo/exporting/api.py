@@ -11,13 +11,13 @@ from torch import Tensor, nn
 from arfnet_zoo.data.files import PathLike, find_images
 from arfnet_zoo.data.images import ImageSet, read_images
 from arfnet_zoo.engine.fast import nearly_equal, probe_input
-from arfnet_zoo.errors import ZooError
 from arfnet_zoo.hub.loading import origin
 from arfnet_zoo.models.exported import ExportedModel, refuse_exported
 from arfnet_zoo.models.metadata import class_count, preprocessing_of
-from arfnet_zoo.outputs import atomic, check_file_output
-from arfnet_zoo.progress import log, progress
-from arfnet_zoo.runtime import Runtime
+from arfnet_zoo.system.errors import ZooError
+from arfnet_zoo.system.outputs import atomic, check_file_output
+from arfnet_zoo.system.progress import log, progress
+from arfnet_zoo.system.runtime import Runtime
 
 LEAST_IMAGES = 20
 _MOST_CALIBRATION, _MOST_CHECKED = 64, 500

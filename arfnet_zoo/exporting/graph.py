@@ -12,9 +12,9 @@ import onnx
 import torch
 from torch import nn
 
-from arfnet_zoo.errors import ZooError, first_line
 from arfnet_zoo.models.exported import FORMAT_VERSION, INPUT, METADATA_KEY, OUTPUT
 from arfnet_zoo.models.metadata import class_names, preprocessing_of
+from arfnet_zoo.system.errors import ZooError, first_line
 
 
 def trace(model: nn.Module) -> onnx.ModelProto:

@@ -5,8 +5,8 @@ from typing import Any
 
 from arfnet_zoo.hub.loading import SECTION
 from arfnet_zoo.models.catalogue import CHECKPOINTS, TRUNKS
-from arfnet_zoo.outputs import CARD_FILE
-from arfnet_zoo.record import Adaptation
+from arfnet_zoo.models.record import Adaptation
+from arfnet_zoo.system.outputs import CARD_FILE
 
 _CLASSES_SHOWN = 100
 

@@ -11,14 +11,14 @@ from torch import nn
 
 from arfnet_zoo.data.files import PathLike
 from arfnet_zoo.data.names import Classes, class_list
-from arfnet_zoo.download import download, read_weights
-from arfnet_zoo.errors import ZooError, first_line, listing
 from arfnet_zoo.models import ARFClip
 from arfnet_zoo.models.exported import ExportedModel
 from arfnet_zoo.models.metadata import config_of, configure
+from arfnet_zoo.models.record import Adaptation
 from arfnet_zoo.models.text import build_classifier
-from arfnet_zoo.outputs import CONFIG_FILE, EXAMINER_FILE, WEIGHTS_FILE
-from arfnet_zoo.record import Adaptation
+from arfnet_zoo.system.download import download, read_weights
+from arfnet_zoo.system.errors import ZooError, first_line, listing
+from arfnet_zoo.system.outputs import CONFIG_FILE, EXAMINER_FILE, WEIGHTS_FILE
 
 FORMAT_VERSION = 1
 SECTION = "arfnet_zoo"

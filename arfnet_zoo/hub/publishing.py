@@ -8,8 +8,8 @@ from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 from torch import nn
 
-from arfnet_zoo.errors import ZooError, first_line
 from arfnet_zoo.hub.saving import write_folder
+from arfnet_zoo.system.errors import ZooError, first_line
 
 _REMEDIES = {
     401: "log in with `hf auth login`",

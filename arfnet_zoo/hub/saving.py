@@ -11,9 +11,7 @@ import torch
 from timm.models._hub import save_config_for_hf
 from torch import Tensor, nn
 
-from arfnet_zoo import group
 from arfnet_zoo.data.files import PathLike
-from arfnet_zoo.errors import ZooError, first_line
 from arfnet_zoo.hub.card import model_card
 from arfnet_zoo.hub.loading import FORMAT_VERSION, SECTION, load_folder, origin
 from arfnet_zoo.models.exported import refuse_exported
@@ -24,7 +22,9 @@ from arfnet_zoo.models.metadata import (
     output_layers,
     preprocessing_of,
 )
-from arfnet_zoo.outputs import (
+from arfnet_zoo.system import distributed
+from arfnet_zoo.system.errors import ZooError, first_line
+from arfnet_zoo.system.outputs import (
     CARD_FILE,
     CONFIG_FILE,
     EXAMINER_FILE,
@@ -40,7 +40,7 @@ def save(model: nn.Module, folder: PathLike, *, overwrite: bool = False) -> Path
 
     In a process group, only the first process writes.
     """
-    if not group.is_leader():
+    if not distributed.is_leader():
         return Path(folder)
     path = check_model_output(folder, overwrite=overwrite, inputs=origin(model))
     with atomic(path) as draft:

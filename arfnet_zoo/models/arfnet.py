@@ -13,11 +13,11 @@ from timm.models import (
 from timm.models.resnet import Bottleneck
 from torch import nn
 
-from arfnet_zoo.download import download, read_weights
 from arfnet_zoo.models.catalogue import pretrained_configs
 from arfnet_zoo.models.clip import ARFClipResNet, ARFClipVisionTransformer
 from arfnet_zoo.models.trunks import ARFResNet, ARFVisionTransformer
 from arfnet_zoo.models.weights import complete_state
+from arfnet_zoo.system.download import download, read_weights
 
 default_cfgs = generate_default_cfgs(dict(pretrained_configs()))
 

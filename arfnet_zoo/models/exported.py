@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from arfnet_zoo.errors import ZooError
+from arfnet_zoo.system.errors import ZooError
 
 FORMAT_VERSION = 1
 INPUT, OUTPUT = "images", "logits"

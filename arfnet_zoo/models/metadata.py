@@ -9,8 +9,8 @@ from torch import nn
 
 from arfnet_zoo.data.names import Classes, class_list
 from arfnet_zoo.data.preprocessing import Preprocessing
-from arfnet_zoo.errors import ZooError
 from arfnet_zoo.models.exported import ExportedModel
+from arfnet_zoo.system.errors import ZooError
 
 
 def config_of(model: nn.Module) -> dict[str, Any]:

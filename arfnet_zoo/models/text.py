@@ -7,10 +7,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from arfnet_zoo.download import download, read_weights
 from arfnet_zoo.models.catalogue import trunk_config
 from arfnet_zoo.models.clip import EMBEDDING_LENGTH, ARFClip
 from arfnet_zoo.models.metadata import config_of
+from arfnet_zoo.system.download import download, read_weights
 
 TEMPLATES = (
     "a photo of a {}.",

@@ -5,9 +5,9 @@ from typing import Any
 from timm.models import byobnet, vision_transformer
 from torch import Tensor
 
-from arfnet_zoo.download import read_weights
-from arfnet_zoo.errors import ZooError, listing
 from arfnet_zoo.models.catalogue import CHANGES_FILE, CHECKPOINTS
+from arfnet_zoo.system.download import read_weights
+from arfnet_zoo.system.errors import ZooError, listing
 
 
 def complete_state(state: dict[str, Tensor], model: Any) -> dict[str, Tensor]:

@@ -6,15 +6,15 @@ from typing import Any
 
 from torch import Tensor
 
-from arfnet_zoo import group
 from arfnet_zoo.data.files import PathLike
 from arfnet_zoo.data.images import ImageSet
-from arfnet_zoo.engine.gradcam import grad_cam
 from arfnet_zoo.engine.network import Network
-from arfnet_zoo.errors import ZooError
-from arfnet_zoo.outputs import atomic, check_file_output
-from arfnet_zoo.record import Adaptation
+from arfnet_zoo.inference.gradcam import grad_cam
+from arfnet_zoo.models.record import Adaptation
 from arfnet_zoo.report.figures import colour, scatter, thumbnail
+from arfnet_zoo.system import distributed
+from arfnet_zoo.system.errors import ZooError
+from arfnet_zoo.system.outputs import atomic, check_file_output
 
 _CLASSES, _POINTS, _MAPS, _CHANGED, _UNSURE = 40, 300, 6, 24, 12
 _MARK = b'<meta name="generator" content="arfnet-zoo">'
@@ -37,7 +37,7 @@ class _Side:
 
 def check_report_path(path: PathLike) -> Path:
     """An earlier report may be replaced, but no other file."""
-    if not group.is_leader():
+    if not distributed.is_leader():
         return Path(path)
     resolved = check_file_output(path, overwrite=True)
     if resolved.exists():
@@ -81,7 +81,7 @@ def write_report(
         changed=_cards(images, changed[:_CHANGED], sides),
         unsure=_cards(images, unsure, sides),
     )
-    if not group.is_leader():
+    if not distributed.is_leader():
         return
     with atomic(path) as draft:
         draft.touch(0o600)  # It holds the user's images.

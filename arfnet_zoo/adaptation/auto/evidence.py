@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from arfnet_zoo.adaptation.auto.graph import Graph, joint_space
-from arfnet_zoo.adaptation.guides import name_cosines
+from arfnet_zoo.guides.registry import name_cosines
 
 _CLIP_AGREEMENT = (0.4, 0.55)
 _CREDIBLE_SOURCE = 0.7

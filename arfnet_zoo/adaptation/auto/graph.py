@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from arfnet_zoo.adaptation.centroids import half_whitening
+from arfnet_zoo.labelling.centroids import half_whitening
 
 _SAMPLE = 4096
 _BLOCK_ELEMENTS = 2**24

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from arfnet_zoo.adaptation.auto.evidence import Opinion, ramp
 from arfnet_zoo.adaptation.auto.graph import Graph
-from arfnet_zoo.adaptation.centroids import class_centroids
+from arfnet_zoo.labelling.centroids import class_centroids
 
 _ROUNDS = 6
 _NEIGHBOURS = 20

@@ -15,13 +15,13 @@ from arfnet_zoo.adaptation.auto.evidence import Observations, Opinion, weigh
 from arfnet_zoo.adaptation.auto.graph import Graph
 from arfnet_zoo.adaptation.auto.labelling import effective_classes, label_jointly, neighbourhood
 from arfnet_zoo.adaptation.auto.teaching import scarcity, teach_head
-from arfnet_zoo.adaptation.guides import GUIDES, NEUTRAL_NAMES
 from arfnet_zoo.adaptation.job import Job, Outcome
 from arfnet_zoo.engine.feed import Feed, encode, reestimate_norms
-from arfnet_zoo.engine.head import fit_head
 from arfnet_zoo.engine.loop import Schedule, fit
-from arfnet_zoo.group import agreed
-from arfnet_zoo.training import Supervised
+from arfnet_zoo.guides.registry import GUIDES, NEUTRAL_NAMES
+from arfnet_zoo.labelling.heads import fit_head
+from arfnet_zoo.system.distributed import broadcast
+from arfnet_zoo.training.supervised import Supervised
 
 LEAST_IMAGES = 16
 LEAST_PER_CLASS = 3
@@ -68,7 +68,7 @@ class Auto(Schedule):
             return keep(f"Fewer than {LEAST_IMAGES} images are too few to learn from.")
         points = seen.points()
         judge = Graph.of(seen.guides.get("dinov2", points), neighbourhood(source, 10), 0.05)
-        opinion = agreed(weigh(seen, judge))
+        opinion = broadcast(weigh(seen, judge))
         _report(job, opinion)
         if len(source) < LEAST_PER_CLASS * effective_classes(opinion.log_probabilities.argmax(1)):
             return keep(f"Fewer than {LEAST_PER_CLASS} images a class are too few to learn from.")
@@ -77,7 +77,7 @@ class Auto(Schedule):
                 "One class has most of the images. Without guides, the rest cannot be told from "
                 "variety within that class."
             )
-        scores = agreed(label_jointly(points, opinion))
+        scores = broadcast(label_jointly(points, opinion))
         if torch.equal(scores.argmax(1), source):
             return keep("Labelling the images together confirmed every prediction.")
 
@@ -85,7 +85,7 @@ class Auto(Schedule):
         severe = _needs_new_features(scores.argmax(1), opinion)
         for attempt in [self._retrain, self._teach] if severe else [self._teach]:
             logits = attempt(job, seen, scores, opinion)
-            agreement = agreed(judge.agreement(logits.argmax(1)))
+            agreement = broadcast(judge.agreement(logits.argmax(1)))
             job.evidence["adapted_agreement"] = agreement
             if agreement >= opinion.source_agreement:
                 job.notes.append(
@@ -115,7 +115,7 @@ class Auto(Schedule):
             held, taught = torch.randperm(len(features)).tensor_split([len(features) // 4])
             trial = teach(network.head.detached(), features[taught], scores[taught])
             matches = trial(features[held]).argmax(1) == scores[held].argmax(1)
-            job.evidence["head_fit"] = agreed(float(matches.float().mean()))
+            job.evidence["head_fit"] = broadcast(float(matches.float().mean()))
             head_only = job.evidence["head_fit"] >= _LEARNABLE
 
         network.set_head(teach(network.head.detached(), features, scores))
@@ -176,7 +176,7 @@ def observe(job: Job) -> Observations:
     names = None
     if "clip" in guides:
         names = GUIDES["clip"].name_embeddings(job.names + NEUTRAL_NAMES, runtime)
-    return Observations(agreed(network.head.detached()(features)), features, guides, names)
+    return Observations(broadcast(network.head.detached()(features)), features, guides, names)
 
 
 def _report(job: Job, opinion: Opinion) -> None:

@@ -4,9 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from arfnet_zoo.adaptation.centroids import class_centroids
-from arfnet_zoo.engine.head import minimise
-from arfnet_zoo.engine.network import Head
+from arfnet_zoo.labelling.centroids import class_centroids
+from arfnet_zoo.labelling.heads import Head, minimise
 
 _MOST_ROWS = 8192
 _ENOUGH_IMAGES, _ENOUGH_SHARE = 6, 0.1

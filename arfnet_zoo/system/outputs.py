@@ -16,8 +16,9 @@ from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
-from arfnet_zoo.data.files import PathLike
-from arfnet_zoo.errors import ZooError, explain_full_disk, first_line, listing
+from arfnet_zoo.system.errors import ZooError, explain_full_disk, first_line, listing
+
+PathLike = str | os.PathLike[str]
 
 CONFIG_FILE, WEIGHTS_FILE, CARD_FILE = "config.json", "model.safetensors", "README.md"
 EXAMINER_FILE = "examiner.safetensors"

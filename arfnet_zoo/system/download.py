@@ -15,7 +15,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from arfnet_zoo.errors import ZooError, first_line
+from arfnet_zoo.system.errors import ZooError, first_line
 
 
 class DownloadError(ZooError):

@@ -14,17 +14,18 @@ from arfnet_zoo.data.images import ImageSet, read_images
 from arfnet_zoo.data.names import class_list
 from arfnet_zoo.data.views import shifted, whole
 from arfnet_zoo.engine import resuming
-from arfnet_zoo.engine.examiner import pretrain_examiner
 from arfnet_zoo.engine.feed import Feed, encode, reestimate_norms
-from arfnet_zoo.engine.head import fit_head
-from arfnet_zoo.engine.loop import Objective, Schedule, fit
+from arfnet_zoo.engine.loop import Schedule, fit
 from arfnet_zoo.engine.network import Network
-from arfnet_zoo.errors import ZooError, listing
+from arfnet_zoo.labelling.heads import fit_head
 from arfnet_zoo.models import ARFNet
 from arfnet_zoo.models.exported import refuse_exported
 from arfnet_zoo.models.metadata import config_of, preprocessing_of
-from arfnet_zoo.runtime import Runtime, seeded, uninterrupted
-from arfnet_zoo.settings import with_options
+from arfnet_zoo.system.errors import ZooError, listing
+from arfnet_zoo.system.runtime import Runtime, seeded, uninterrupted
+from arfnet_zoo.system.settings import with_options
+from arfnet_zoo.training.examiner import pretrain_examiner
+from arfnet_zoo.training.supervised import Supervised
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,23 +42,6 @@ class Training(Schedule):
     label_smoothing: float = 0.0
     trunk: bool = True
     examiner: bool = False
-
-
-class Supervised(Objective):
-    """Cross-entropy against `[N, K]` target probabilities."""
-
-    trains_head = True
-
-    def __init__(self, feed: Feed, targets: Tensor, *, trunk: bool = True) -> None:
-        super().__init__()
-        self.feed = feed
-        self.targets = targets
-        self.trains_trunk = trunk
-        # The head was fitted under the present statistics; a short run should keep them.
-        self.updates_statistics = trunk and not feed.network.frozen
-
-    def forward(self, indices: Tensor) -> Tensor:
-        return F.cross_entropy(self.feed(indices).logits, self.targets[indices])
 
 
 def train(model: nn.Module, folder: PathLike, *, seed: int = 0, **options: Any) -> nn.Module:

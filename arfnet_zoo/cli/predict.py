@@ -1,29 +1,27 @@
-"""The commands that apply a model."""
+"""`arfnet-zoo predict`."""
 
 import io
-import json
 import sys
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
 import arfnet_zoo
-from arfnet_zoo import group
 from arfnet_zoo.cli import options
 from arfnet_zoo.cli.launching import shared
 from arfnet_zoo.data.files import EXTENSIONS
-from arfnet_zoo.errors import ZooError
 from arfnet_zoo.hub.loading import model_path
-from arfnet_zoo.inference import stream_predictions
-from arfnet_zoo.outputs import atomic, check_file_output
-from arfnet_zoo.progress import log
-from arfnet_zoo.spreadsheet import mark_if_not_ascii, write_predictions
+from arfnet_zoo.inference.predicting import stream_predictions
+from arfnet_zoo.inference.spreadsheet import mark_if_not_ascii, write_predictions
+from arfnet_zoo.system import distributed
+from arfnet_zoo.system.errors import ZooError
+from arfnet_zoo.system.outputs import atomic, check_file_output
+from arfnet_zoo.system.progress import log
 
 
 @shared
-def predict(
+def command(
     model: options.Model,
     images: Annotated[list[Path], Argument(metavar="DIR_OR_FILES...", help="What to classify.")],
     output: Annotated[
@@ -33,7 +31,7 @@ def predict(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Classify images, as CSV with the columns path, label and score."""
-    if output is None or not group.is_leader():
+    if output is None or not distributed.is_leader():
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace", newline="")
         write_predictions(
@@ -51,23 +49,3 @@ def predict(
             count = write_predictions(predictions, file)
         mark_if_not_ascii(draft)
     log.info("Wrote %d predictions to %s", count, output)
-
-
-@shared
-def evaluate(
-    model: options.Model,
-    labelled_dir: options.Labelled,
-    as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
-    classes: options.Classes = None,
-) -> None:
-    """Measure accuracy on class folders, which are matched to the model's classes by name."""
-    result = arfnet_zoo.evaluate(arfnet_zoo.load(model, classes=classes), labelled_dir)
-    if as_json:
-        print(json.dumps(asdict(result)))
-        return
-    for name, accuracy in result.per_class.items():
-        print(f"{accuracy:7.1%}  {name}")
-    print(
-        f"Accuracy {result.accuracy:.1%} on {result.images} images; "
-        f"mean per class {result.mean_per_class:.1%}."
-    )

@@ -9,7 +9,7 @@ from datetime import timedelta
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from arfnet_zoo import group
+from arfnet_zoo.system import distributed
 
 log = logging.getLogger("arfnet_zoo")
 
@@ -20,7 +20,7 @@ _SECONDS_BETWEEN_LINES = 10
 def progress(title: str, total: int | None) -> Iterator[Callable[[int], None]]:
     """Yield a function that advances a bar; without a terminal, log a line now and then."""
     console = Console(stderr=True)
-    live = (console.is_terminal or console.is_jupyter) and group.is_leader()
+    live = (console.is_terminal or console.is_jupyter) and distributed.is_leader()
     text, bar, *_ = Progress.get_default_columns()
     columns = text, bar, MofNCompleteColumn(), TimeRemainingColumn(elapsed_when_finished=True)
     shown = Progress(*columns, console=console, disable=not live, redirect_stdout=False)

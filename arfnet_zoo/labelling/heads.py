@@ -1,14 +1,28 @@
 """Fitting a linear classifier on fixed features."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from arfnet_zoo.engine.network import Head
-
 _DECAY = 1e-4
+
+
+@dataclass(frozen=True)
+class Head:
+    """A linear classifier: `[K, D]` weight and `[K]` bias."""
+
+    weight: Tensor
+    bias: Tensor
+
+    def __call__(self, features: Tensor) -> Tensor:
+        return F.linear(features, self.weight, self.bias)
+
+    def detached(self) -> "Head":
+        """A copy on the CPU, outside any graph."""
+        return Head(self.weight.detach().cpu(), self.bias.detach().cpu())
 
 
 def minimise(loss: Callable[[], Tensor], parameters: list[Tensor], steps: int) -> None:

@@ -1,18 +1,14 @@
-"""The commands that put a model to work elsewhere."""
+"""`arfnet-zoo serve`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-import arfnet_zoo
 from arfnet_zoo.cli import options
-from arfnet_zoo.hub.loading import model_path
-from arfnet_zoo.outputs import check_file_output
 from arfnet_zoo.serve.limits import Limits
 
 
-def serve(
+def command(
     models: Annotated[
         list[str], Argument(metavar="MODEL...", help="Names, saved folders, Hub ids or exports.")
     ],
@@ -36,30 +32,3 @@ def serve(
 
     limits = Limits(megabytes=max_megabytes, pixels=max_pixels, images=max_images, queue=max_queue)
     serve(models, host, port, api_key=api_key, no_auth=no_auth, classes=classes, limits=limits)
-
-
-def export(
-    model: options.Model,
-    output: Annotated[Path, Option("--output", "-o", help="The ONNX file to write.")],
-    int8: Annotated[
-        Path | None, Option(metavar="DIR", help="Quantise, using these unlabelled images.")
-    ] = None,
-    min_agreement: Annotated[
-        float, Option(help="The share of labels that int8 must leave unchanged.")
-    ] = 0.98,
-    classes: options.Classes = None,
-    overwrite: options.Overwrite = False,
-) -> None:
-    """Write a model as one ONNX file, which predict, evaluate and serve accept."""
-    source = model_path(model)
-    check_file_output(output, overwrite=overwrite, inputs=[source] if source else [])
-    loaded = arfnet_zoo.load(model, classes=classes)
-    done = arfnet_zoo.export(
-        loaded, output, int8=int8, min_agreement=min_agreement, overwrite=overwrite
-    )
-    if done.agreement is not None:
-        print(
-            f"The int8 model agrees with the float one on {done.agreement:.1%} of "
-            f"{done.checked} images that it was not calibrated on."
-        )
-    print(f"Exported to {output}")

@@ -1,4 +1,4 @@
-"""The command that reruns the papers' tables."""
+"""`arfnet-zoo benchmark`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +10,7 @@ from arfnet_zoo.benchmark.runner import Plan, run_benchmark
 from arfnet_zoo.cli import options
 
 
-def benchmark(
+def command(
     dataset: Annotated[
         str, Argument(help=f"{', '.join(BENCHMARKS)}, or any name for a <domain>/<class>/ tree.")
     ],

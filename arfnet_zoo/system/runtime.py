@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 import torch
 
-from arfnet_zoo.errors import ZooError, first_line
+from arfnet_zoo.system.errors import ZooError, first_line
 
 _PRECISIONS = {"bf16": torch.bfloat16, "fp32": torch.float32}
 _M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8

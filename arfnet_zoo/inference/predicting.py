@@ -1,6 +1,5 @@
-"""Predicting and measuring accuracy."""
+"""Classifying images."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain, islice
@@ -9,17 +8,16 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from arfnet_zoo import group
-from arfnet_zoo.data.files import Item, Items, PathLike, expand, find_labelled
-from arfnet_zoo.data.names import match_classes
+from arfnet_zoo.data.files import Item, Items, expand
 from arfnet_zoo.data.preprocessing import Preprocessing
 from arfnet_zoo.data.reader import FrameReader, ImageLoader, check_readable
 from arfnet_zoo.engine.fast import inference_copy
-from arfnet_zoo.errors import ZooError
 from arfnet_zoo.models.exported import ExportedModel
 from arfnet_zoo.models.metadata import class_names, preprocessing_of
-from arfnet_zoo.progress import progress
-from arfnet_zoo.runtime import Runtime
+from arfnet_zoo.system import distributed
+from arfnet_zoo.system.errors import ZooError
+from arfnet_zoo.system.progress import progress
+from arfnet_zoo.system.runtime import Runtime
 
 # Below this many images, making the fast copy of a model takes longer than it saves.
 _WORTH_A_COPY = 16
@@ -36,17 +34,6 @@ class Prediction:
     label: str
     score: float
     top: list[tuple[str, float]]
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """Accuracies from 0 to 1. `per_class` covers the classes that the folder holds."""
-
-    accuracy: float
-    mean_per_class: float
-    per_class: dict[str, float]
-    images: int
-    skipped: int
 
 
 class Predictor:
@@ -101,20 +88,20 @@ def stream_predictions(model: nn.Module, images: Items, *, top_k: int = 5) -> It
             yield prediction
             count += 1
             advance(1)
-    check_readable(count, list(chain(*group.everyone(skipped))))
+    check_readable(count, list(chain(*distributed.all_gather(skipped))))
 
 
 def _shared(
     predictor: Predictor, items: Iterable[Item], top_k: int, skipped: list[str]
 ) -> Iterator[Prediction]:
     """Each process of a group takes its share of a round of images, and all get every result."""
-    if group.size() == 1:
+    if distributed.size() == 1:
         yield from _classify(predictor, items, top_k, skipped)
         return
     remaining = iter(items)
-    while some := list(islice(remaining, _ROUND * group.size())):
-        own = list(_classify(predictor, group.share(some), top_k, skipped))
-        yield from chain(*group.everyone(own))
+    while some := list(islice(remaining, _ROUND * distributed.size())):
+        own = list(_classify(predictor, distributed.share(some), top_k, skipped))
+        yield from chain(*distributed.all_gather(own))
 
 
 def _classify(
@@ -126,35 +113,6 @@ def _classify(
             top = predictor.top(probabilities, top_k)
             yield Prediction(item if isinstance(item, Path) else None, *top[0], top)
     skipped += reader.skipped
-
-
-def by_class_name(names: list[str], labelled: dict[Path, str]) -> dict[Path, str]:
-    """The same images, each with the model's own name for its class."""
-    indices = match_classes(labelled.values(), names)
-    return {path: names[indices[name]] for path, name in labelled.items()}
-
-
-def evaluate(model: nn.Module, folder: PathLike) -> Evaluation:
-    """Accuracy on `folder/<class>/`. Folders are matched to the model's classes by name."""
-    return score(model, by_class_name(class_names(model), find_labelled(folder)))
-
-
-def score(model: nn.Module, truth: dict[Path, str]) -> Evaluation:
-    """Accuracy on images whose classes are known."""
-    seen: Counter[str] = Counter()
-    right: Counter[str] = Counter()
-    for prediction in stream_predictions(model, list(truth), top_k=1):
-        label = truth[Path(prediction.path or "")]
-        seen[label] += 1
-        right[label] += prediction.label == label
-    per_class = {label: right[label] / seen[label] for label in sorted(seen)}
-    return Evaluation(
-        accuracy=right.total() / seen.total(),
-        mean_per_class=sum(per_class.values()) / len(per_class),
-        per_class=per_class,
-        images=seen.total(),
-        skipped=len(truth) - seen.total(),
-    )
 
 
 def image_loader(

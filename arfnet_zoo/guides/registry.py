@@ -10,15 +10,15 @@ from torch import Tensor
 
 from arfnet_zoo.data.images import ImageSet, resize
 from arfnet_zoo.data.preprocessing import Preprocessing
-from arfnet_zoo.download import DownloadError, download, is_cached, read_weights
 from arfnet_zoo.engine.fast import finish_class_token_only, use_plain_attention
 from arfnet_zoo.engine.feed import encode
-from arfnet_zoo.group import agreed
 from arfnet_zoo.models.catalogue import trunk_config
 from arfnet_zoo.models.text import embed_names
 from arfnet_zoo.models.weights import in_timm_names
-from arfnet_zoo.progress import log
-from arfnet_zoo.runtime import Runtime
+from arfnet_zoo.system.distributed import broadcast
+from arfnet_zoo.system.download import DownloadError, download, is_cached, read_weights
+from arfnet_zoo.system.progress import log
+from arfnet_zoo.system.runtime import Runtime
 
 _SIZE = (224, 224)
 _NAME_MARGIN = 0.015
@@ -104,4 +104,4 @@ def name_cosines(features: Tensor, embeddings: Tensor) -> Tensor | None:
     """
     cosines, neutral = (features @ embeddings.T).tensor_split([-len(NEUTRAL_NAMES)], 1)
     margin = float((cosines.amax(1) - neutral.amax(1)).median())
-    return cosines if agreed(margin) >= _NAME_MARGIN else None
+    return cosines if broadcast(margin) >= _NAME_MARGIN else None

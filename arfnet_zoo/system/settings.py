@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 import numpy as np
 
-from arfnet_zoo.errors import ZooError, listing
+from arfnet_zoo.system.errors import ZooError, listing
 
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance

@@ -61,7 +61,7 @@ def share(items: list[Value]) -> list[Value]:
     return items[len(items) * rank() // size() : len(items) * (rank() + 1) // size()]
 
 
-def everyone(value: Value) -> list[Value]:
+def all_gather(value: Value) -> list[Value]:
     """Each process's value, by rank."""
     values = [value] * size()
     if size() > 1:
@@ -69,7 +69,7 @@ def everyone(value: Value) -> list[Value]:
     return values
 
 
-def agreed(value: Value) -> Value:
+def broadcast(value: Value) -> Value:
     """The leader's value. Machines round differently, and must still take the same decisions."""
     holder: list[Any] = [value if is_leader() else None]
     if size() > 1:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO
 
-from arfnet_zoo.inference import Prediction
+from arfnet_zoo.inference.predicting import Prediction
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 

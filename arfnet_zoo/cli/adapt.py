@@ -1,0 +1,55 @@
+"""`arfnet-zoo adapt`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import arfnet_zoo
+from arfnet_zoo.cli import options
+from arfnet_zoo.cli.launching import shared
+from arfnet_zoo.cli.outputs import check_output
+
+
+@shared
+def command(
+    model: options.Model,
+    folder: Annotated[Path, Argument(metavar="DIR", help="Unlabelled images, at any depth.")],
+    output: options.ModelOutput,
+    method: Annotated[str, Option(help="auto, arfnet, cin or shot.")] = "auto",
+    epochs: options.Epochs = None,
+    guides: Annotated[
+        str | None, Option(metavar="A,B|none", help="Frozen models to consult: dinov2, clip.")
+    ] = None,
+    classes: options.Classes = None,
+    check: Annotated[
+        Path | None, Option(help="Class folders to measure accuracy on; never trained on.")
+    ] = None,
+    report: Annotated[bool, Option(help="Write OUTPUT.report.html beside the model.")] = True,
+    preset: options.Preset = None,
+    freeze: options.Freeze = None,
+    seed: options.Seed = 0,
+    assignments: options.Settings = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Adapt a model to a folder of unlabelled images."""
+    path = check_output(output, model, overwrite)
+    report_path = path.with_name(f"{path.name}.report.html") if report else None
+    settings = options.settings(
+        assignments,
+        method=method,
+        guides=options.guide_names(guides),
+        check=check,
+        report=report_path,
+        preset=preset,
+        epochs=epochs,
+        freeze=freeze,
+        seed=seed,
+    )
+    loaded = arfnet_zoo.load(model, classes=classes)
+    with arfnet_zoo.resumable(output):
+        arfnet_zoo.adapt(loaded, folder, **settings)
+        arfnet_zoo.save(loaded, output, overwrite=overwrite)
+    print(f"{loaded.adaptation}\nSaved in {output}")
+    if report:
+        print(f"Report: {report_path}")

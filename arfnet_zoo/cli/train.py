@@ -1,0 +1,37 @@
+"""`arfnet-zoo train`."""
+
+from typing import Annotated
+
+from typer import Option
+
+import arfnet_zoo
+from arfnet_zoo.cli import options
+from arfnet_zoo.cli.launching import shared
+from arfnet_zoo.cli.outputs import check_output
+
+
+@shared
+def command(
+    model: options.Model,
+    labelled_dir: options.Labelled,
+    output: options.ModelOutput,
+    epochs: options.Epochs = None,
+    freeze: options.Freeze = None,
+    input_size: Annotated[int | None, Option(help="The side of the input, in pixels.")] = None,
+    examiner: Annotated[
+        bool, Option("--examiner", help="Also train an examiner for --method cin.")
+    ] = False,
+    seed: options.Seed = 0,
+    assignments: options.Settings = None,
+    overwrite: options.Overwrite = False,
+) -> None:
+    """Train a source model on class folders."""
+    check_output(output, model, overwrite)
+    settings = options.settings(
+        assignments, epochs=epochs, freeze=freeze, seed=seed, examiner=examiner
+    )
+    loaded = arfnet_zoo.load(model, input_size=input_size)
+    with arfnet_zoo.resumable(output):
+        arfnet_zoo.train(loaded, labelled_dir, **settings)
+        arfnet_zoo.save(loaded, output, overwrite=overwrite)
+    print(f"Saved a model of {len(arfnet_zoo.class_names(loaded))} classes in {output}")

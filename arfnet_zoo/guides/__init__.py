@@ -1,0 +1,1 @@
+"""The frozen foundation models that a method may consult."""

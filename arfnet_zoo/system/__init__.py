@@ -1,0 +1,1 @@
+"""The machine: its device, processes, progress bars, downloads and files."""

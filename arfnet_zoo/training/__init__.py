@@ -1,0 +1,1 @@
+"""Source models from labelled images."""
