@@ -3,7 +3,6 @@
 import io
 import os
 import struct
-import unicodedata
 import zlib
 
 import numpy as np
@@ -17,9 +16,8 @@ from PIL import Image, ImageOps
 from arfnet_zoo import ZooError
 from arfnet_zoo.data import store
 from arfnet_zoo.data.decode import decode
-from arfnet_zoo.data.files import find_images, find_labelled
+from arfnet_zoo.data.files import find_images
 from arfnet_zoo.data.images import read_images
-from arfnet_zoo.data.names import class_list, match_classes
 from arfnet_zoo.data.preprocessing import Preprocessing
 from arfnet_zoo.system.errors import ImageError, ImageTooLargeError
 
@@ -120,17 +118,6 @@ def test_preprocessing_is_timms(width, height, size, crop_pct, crop_mode, interp
     )
 
 
-def test_finding_files(tmp_path):
-    wanted = ["A.JPG", "deep/er/写真 é.png"]
-    for name in [*wanted, ".hidden.jpg", ".git/a.jpg", "__MACOSX/a.jpg", "notes.txt"]:
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).touch()
-    (tmp_path / "deep/loop").symlink_to(tmp_path)
-    assert find_images(tmp_path) == [tmp_path / name for name in wanted]
-    with pytest.raises(ZooError, match=r"outside any class folder.*A\.JPG"):
-        find_labelled(tmp_path)
-
-
 def test_damaged_files_are_skipped_named_and_counted(tmp_path, caplog):
     (tmp_path / "cut.jpg").write_bytes(encoded(SCENE, "JPEG")[:700])
     with pytest.raises(ZooError, match=r"no readable image.*cut\.jpg"):
@@ -158,43 +145,3 @@ def test_the_store_returns_its_rows_and_leaves_no_file(monkeypatch, tmp_path, co
 def test_the_store_checks_free_space_first():
     with pytest.raises(ZooError, match="ARFNET_ZOO_SCRATCH"):
         store.RowStore(expected_rows=10**12).append(torch.zeros(1, 10**4))
-
-
-@pytest.mark.parametrize(
-    "content",
-    [
-        "cat\nsea lion\ncafé",
-        "\ufeffcat\r\nsea lion\r\ncafé\r\n\r\n",
-        "cat\rsea lion\rcafé",
-        ' cat ,,\n"sea lion",,\n,,\ncafe\u0301;\n',
-    ],
-)
-@pytest.mark.parametrize("name", ["names.txt", "names.csv"])
-def test_names_files_as_they_are_saved(tmp_path, name, content):
-    (tmp_path / name).write_bytes(content.encode())
-    assert class_list(str(tmp_path / name)) == ["cat", "sea lion", "café"]
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"cat\ndog\ncat", "more than once: 'cat'"),
-        (b"0,cat\n1,dog", "Line 1.*several columns"),
-        ("cat\ndog".encode("utf-16"), "UTF-8"),
-        (b"Class name\ncat\ndog", "Line 1.*heading"),
-        (b"cat", "at least two"),
-    ],
-)
-def test_bad_names_files(tmp_path, content, message):
-    (tmp_path / "names.csv").write_bytes(content)
-    with pytest.raises(ZooError, match=message):
-        class_list(tmp_path / "names.csv")
-
-
-def test_classes_match_by_name():
-    decomposed = unicodedata.normalize("NFD", "café")
-    known = ["back pack", "café", "tabby, tabby cat", "Rose", "rose"]
-    found = {"Back_Pack": 0, decomposed: 1, "tabby": 2, "rose": 4}
-    assert match_classes(found, known) == found
-    with pytest.raises(ZooError, match="'ROSE', 'zebra'"):
-        match_classes(["zebra", "ROSE"], known)

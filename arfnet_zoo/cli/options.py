@@ -16,7 +16,7 @@ Classes = Annotated[
     str | None,
     Option(
         metavar="A,B|FILE",
-        help="Class names: they build a CLIP model's classifier, or name another's outputs.",
+        help="Names for the model's outputs, in order; an untrained CLIP model takes any.",
     ),
 ]
 Epochs = Annotated[int | None, Option(help="Passes of training over the images.")]

@@ -8,6 +8,7 @@ import arfnet_zoo
 from arfnet_zoo.cli import options
 from arfnet_zoo.cli.launching import shared
 from arfnet_zoo.cli.outputs import check_output
+from arfnet_zoo.system.errors import listing
 
 
 @shared
@@ -21,6 +22,9 @@ def command(
     examiner: Annotated[
         bool, Option("--examiner", help="Also train an examiner for --method cin.")
     ] = False,
+    drop_classes: Annotated[
+        bool, Option("--drop-classes", help="Allow folders that lack some of the model's classes.")
+    ] = False,
     seed: options.Seed = 0,
     assignments: options.Settings = None,
     overwrite: options.Overwrite = False,
@@ -28,10 +32,16 @@ def command(
     """Train a source model on class folders."""
     check_output(output, model, overwrite)
     settings = options.settings(
-        assignments, epochs=epochs, freeze=freeze, seed=seed, examiner=examiner
+        assignments,
+        epochs=epochs,
+        freeze=freeze,
+        seed=seed,
+        examiner=examiner,
+        drop_classes=drop_classes,
     )
     loaded = arfnet_zoo.load(model, input_size=input_size)
     with arfnet_zoo.resumable(output):
         arfnet_zoo.train(loaded, labelled_dir, **settings)
         arfnet_zoo.save(loaded, output, overwrite=overwrite)
-    print(f"Saved a model of {len(arfnet_zoo.class_names(loaded))} classes in {output}")
+    names = arfnet_zoo.class_names(loaded)
+    print(f"Saved a model of {len(names)} classes in {output}: {listing(names)}")

@@ -5,6 +5,7 @@ import io
 import os
 import threading
 from contextlib import nullcontext
+from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -51,6 +52,17 @@ def decode(
         raise ImageError("not an image in a supported format") from error
     except Exception as error:  # Decoders report damage with almost any exception type.
         raise ImageError(f"damaged or unreadable ({first_line(error)})") from error
+
+
+def looks_like_image(path: Path) -> bool:
+    """Whether a file starts as one of the supported formats does."""
+    _prepare_pillow()
+    try:
+        with path.open("rb") as file:
+            start = file.read(16)
+    except OSError:
+        return False
+    return any(accepts and accepts(start) for _, accepts in map(Image.OPEN.__getitem__, FORMATS))
 
 
 @functools.cache

@@ -1,92 +1,101 @@
-"""Class names: reading, checking and matching them."""
+"""Class names: checking and matching them."""
 
-import csv
 import os
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 from pathlib import Path
+from typing import Any
 
+from arfnet_zoo.data.names_file import read_names
 from arfnet_zoo.system.errors import ZooError, listing
 
-Classes = Iterable[str] | os.PathLike[str] | str
-
-_HEADING = re.compile(r"(class(es)?|labels?|categor(y|ies))?[ _]?(names?)?(?<=.)|sep=|# .*", re.I)
+Classes = Iterable[str] | Mapping[int, str] | Mapping[str, int] | os.PathLike[str] | str
 
 
-def class_list(classes: Classes) -> list[str]:
-    """Distinct names from a sequence, a file with one name a line, or `"a,b"`."""
+class StatedNames(list[str]):
+    """Names that the user gave, which are taken at their word even if they are 0, 1, 2 and on."""
+
+
+def class_list(classes: Classes, count: int | None = None) -> list[str]:
+    """Distinct names from a sequence, a dict of names and indices, a names file or `"a,b"`.
+
+    `count`, the number expected, helps to tell a file's heading from a class.
+    """
+    given: Any = classes
     if isinstance(classes, str | os.PathLike):
         text = os.fspath(classes)
         is_file = not isinstance(classes, str) or "," not in text or os.path.isfile(text)
-        classes = _read_names(Path(text).expanduser()) if is_file else text.split(",")
-    names = [" ".join(unicodedata.normalize("NFC", str(name)).split()) for name in classes]
+        given = read_names(Path(text).expanduser(), count) if is_file else text.split(",")
+    if isinstance(given, set | frozenset):
+        raise ZooError("A set of class names has no order; give a list.")
+    if isinstance(given, Mapping):
+        given = _in_index_order(given)
+    names = StatedNames(" ".join(unicodedata.normalize("NFC", str(n)).split()) for n in given)
     if "" in names:
         raise ZooError(f"Class name {names.index('') + 1} is empty; give every class a name.")
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
+    if undecoded := [name for name in names if re.search("[\ud800-\udfff]", name)]:
+        raise ZooError(f"The class name {listing(undecoded)} is not UTF-8; rename it.")
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
         raise ZooError(f"Class names occur more than once: {listing(repeated)}; keep one of each.")
     if len(names) < 2:
         raise ZooError(f"A classifier needs at least two classes, but got {listing(names) or 0}.")
     return names
 
 
-def match_classes(found: Iterable[str], known: Sequence[str]) -> dict[str, int]:
-    """The output index of each folder name, forgiving case and spacing where unambiguous."""
-    exact = {name: index for index, name in enumerate(known)}
+def numbers(count: int) -> list[str]:
+    """What stands in for the names of a model that has none."""
+    return [str(index) for index in range(count)]
+
+
+def namesakes(names: Iterable[str], known: Sequence[str]) -> dict[str, set[int]]:
+    """The indices in `known` that each name may mean, forgiving case and spacing."""
+    exact = {name: {index} for index, name in enumerate(known)}
     loose: dict[str, set[int]] = {}
     for index, name in enumerate(known):
         # ImageNet names list synonyms: "tabby, tabby cat".
         for form in {name, *name.split(", ")}:
             loose.setdefault(_loose(form), set()).add(index)
-    matched, unknown = {}, []
-    for name in sorted(set(found)):
-        candidates = {exact[name]} if name in exact else loose.get(_loose(name), set())
-        if len(candidates) == 1:
-            matched[name] = min(candidates)
-        else:
-            unknown.append(name)
-    if unknown:
+    return {name: exact.get(name) or loose.get(_loose(name), set()) for name in names}
+
+
+def match_classes(found: Iterable[str], known: Sequence[str]) -> dict[str, int]:
+    """The output index of each folder name, refusing any that is unknown or ambiguous."""
+    candidates = namesakes(sorted(set(found)), known)
+    if unknown := [name for name, indices in candidates.items() if len(indices) != 1]:
         raise ZooError(
             f"The model has no class named {listing(unknown, 20)}; rename or remove those folders. "
             f"Its classes are {listing(known)}."
         )
+    matched = {name: min(indices) for name, indices in candidates.items()}
+    if not isinstance(known, StatedNames) and list(known) == numbers(len(known)):
+        as_text = sorted(known)
+        if any(as_text[index] != known[index] for index in matched.values()):
+            raise ZooError(
+                f"The model's {len(known)} outputs have no names, so numbered folders are "
+                "ambiguous; give the order it was trained in (classes=, --classes): "
+                f"{','.join(as_text[:4])},... for torchvision's ImageFolder, or 0,1,2,3,..."
+            )
     return matched
 
 
 def _loose(name: str) -> str:
-    return re.sub(r"[\s_-]+", "", unicodedata.normalize("NFC", name).casefold())
+    # A hyphen before a digit may be a minus sign.
+    return re.sub(r"[\s_]+|(?<=.)-|-(?!\d)", "", unicodedata.normalize("NFC", name).casefold())
 
 
-def _read_names(path: Path) -> list[str]:
-    if not path.is_file():
-        raise ZooError(
-            f"{str(path)!r} is not a file; give a names file, or two or more names with commas."
-        )
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise ZooError(f"{str(path)!r} is not UTF-8 text; save it as UTF-8.") from error
-    if "\0" in text:
-        raise ZooError(f"{str(path)!r} is not UTF-8 text; save it as UTF-8.")
-    names: list[str] = []
-    for number, line in enumerate(text.splitlines(), 1):
-        # A spreadsheet pads rows with separators and quotes a cell that holds one.
-        name = line.strip().strip(",;\t").strip()
-        if name.startswith('"'):
-            cells = next(csv.reader([name]))
-        else:
-            cells = re.split("[,;\t]" if path.suffix.lower() == ".csv" else "\t", name)
-        if len(cells) > 1:
-            raise ZooError(
-                f"Line {number} of {str(path)!r} has several columns ({line!r}); "
-                "keep one name a line, in quotes if it holds a comma."
-            )
-        if not names and _HEADING.fullmatch(cells[0].strip()):
-            raise ZooError(
-                f"Line {number} of {str(path)!r} ({line!r}) looks like a heading; remove it, or "
-                "give the names with commas if it is a class."
-            )
-        if cells[0].strip():
-            names.append(cells[0])
-    return names
+def _in_index_order(pairs: Mapping[Any, Any]) -> list[Any]:
+    sides = (list(pairs), list(pairs.values())), (list(pairs.values()), list(pairs))
+    # Integers come first, since ImageFolder's class_to_idx may have digits for names.
+    for indices, names in sorted(
+        sides, key=lambda s: not all(isinstance(i, Integral) for i in s[0])
+    ):
+        by_index = dict(zip(map(str, indices), names, strict=True))
+        if by_index.keys() == set(numbers(len(pairs))):
+            return [by_index[index] for index in numbers(len(pairs))]
+    raise ZooError(
+        f"The class names are not numbered 0 to {len(pairs) - 1}, so their order is unclear; "
+        "number them so, or give the names alone in the order of the outputs."
+    )

@@ -13,9 +13,9 @@ from arfnet_zoo.data.files import PathLike
 from arfnet_zoo.data.names import Classes, class_list
 from arfnet_zoo.models import ARFClip
 from arfnet_zoo.models.exported import ExportedModel
-from arfnet_zoo.models.metadata import config_of, configure
+from arfnet_zoo.models.metadata import checked_names, config_of, configure
 from arfnet_zoo.models.record import Adaptation
-from arfnet_zoo.models.text import build_classifier
+from arfnet_zoo.models.text import build_classifier, is_untrained
 from arfnet_zoo.system.download import download, read_weights
 from arfnet_zoo.system.errors import ZooError, first_line, listing
 from arfnet_zoo.system.outputs import CONFIG_FILE, EXAMINER_FILE, WEIGHTS_FILE
@@ -27,10 +27,9 @@ SECTION = "arfnet_zoo"
 def load(source: PathLike, *, classes: Classes | None = None, **preprocessing: Any) -> nn.Module:
     """Load a zoo or timm name, a saved folder, `"hf-hub:owner/name"` or an export, in eval mode.
 
-    On a CLIP model `classes` builds the classifier; on any other it names the existing outputs.
+    On an untrained CLIP model `classes` builds the classifier; on any other it names the outputs.
     `input_size`, `mean`, `std` and `crop_pct` replace the model's own, as in `configure`.
     """
-    names = None if classes is None else class_list(classes)
     name = str(source)
     if name.startswith(("hf-hub:", "hf_hub:")):
         model = load_folder(_download_folder(parse_model_name(name)[1]))
@@ -38,9 +37,12 @@ def load(source: PathLike, *, classes: Classes | None = None, **preprocessing: A
         model = ExportedModel(path) if path.is_file() else load_folder(path)
     else:
         model = _load_named(name)
-    if names is not None and isinstance(model, ARFClip):
+    names = None
+    if classes is not None and isinstance(model, ARFClip) and is_untrained(model):
+        names = class_list(classes)
         build_classifier(model, names)
-        vars(model)["adaptation"] = None
+    elif classes is not None:
+        names = checked_names(model, classes)
     vars(model).setdefault("adaptation", None)
     return configure(model, classes=names, **preprocessing).eval()
 

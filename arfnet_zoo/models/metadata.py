@@ -7,18 +7,27 @@ from timm.data import ImageNetInfo
 from timm.models import get_model_input_config, get_model_traits
 from torch import nn
 
-from arfnet_zoo.data.names import Classes, class_list
+from arfnet_zoo.data.names import Classes, StatedNames, class_list, namesakes, numbers
 from arfnet_zoo.data.preprocessing import Preprocessing
 from arfnet_zoo.models.exported import ExportedModel
-from arfnet_zoo.system.errors import ZooError
+from arfnet_zoo.system.errors import ZooError, listing
+
+
+def unwrapped(model: nn.Module) -> nn.Module:
+    """The model inside `torch.compile`, `DataParallel` or `DistributedDataParallel`."""
+    if not isinstance(model, nn.Module):
+        raise ZooError(f"Expected a model, not {type(model).__name__}; get one from load().")
+    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(model.module)
+    compiled = model._modules.get("_orig_mod")
+    return model if compiled is None else unwrapped(compiled)
 
 
 def config_of(model: nn.Module) -> dict[str, Any]:
     """The model's own `pretrained_cfg`; changes to it are saved with the model."""
-    if not isinstance(model, nn.Module):
-        raise ZooError(f"Expected a model, not {type(model).__name__}; get one from load().")
+    model = unwrapped(model)
     if "pretrained_cfg" not in vars(model):
-        # A wrapper, such as DataParallel, takes the input of the timm model inside it.
+        # The user's own module starts with a copy of the config of the timm model inside it.
         inner: dict[str, Any] = next(
             (vars(m)["pretrained_cfg"] for m in model.modules() if "pretrained_cfg" in vars(m)), {}
         )
@@ -28,6 +37,7 @@ def config_of(model: nn.Module) -> dict[str, Any]:
 
 def output_layers(model: Any) -> list[nn.Linear | nn.Conv2d]:
     """The last linear layer, or both of them in a distilled model."""
+    model = unwrapped(model)
     heads = model.get_classifier() if hasattr(model, "get_classifier") else model
     layers: list[nn.Linear | nn.Conv2d] = []
     for head in heads if isinstance(heads, tuple) else [heads]:
@@ -56,29 +66,44 @@ def class_names(model: nn.Module) -> list[str]:
     if isinstance(names, dict):
         names = [names.get(str(index), names.get(index, index)) for index in range(len(names))]
     if len(names) == count:
-        return [str(name) for name in names]
+        return (StatedNames if isinstance(names, StatedNames) else list)(map(str, names))
     if count == config.get("num_classes") == 1000 and "in1k" in (config.get("tag") or ""):
         return _imagenet_names()
-    return [str(index) for index in range(count)]
+    return numbers(count)
+
+
+def own_names(model: nn.Module) -> list[str]:
+    """The classes that the model was given, or none if it has only ImageNet's or no names."""
+    if not config_of(model).get("label_names") or not output_layers(model):
+        return []
+    names = class_names(model)
+    # A nameless model is saved with numbers. Folders give that order only up to ten classes.
+    nameless = len(names) > 10 and names == numbers(len(names))
+    return [] if nameless or (len(names) == 1000 and names == _imagenet_names()) else names
 
 
 def preprocessing_of(model: nn.Module) -> Preprocessing:
     config = dict(config_of(model))
     if "architecture" in config:
         # Arguments such as `in_chans` and `img_size` are not reflected in `pretrained_cfg`.
-        config["input_size"] = get_model_input_config(model)["input_size"]
+        config["input_size"] = get_model_input_config(unwrapped(model))["input_size"]
     if config.get("input_size", (3,))[0] == 1:
         config |= {key: [sum(config[key]) / len(config[key])] for key in ("mean", "std")}
     return Preprocessing.from_config(config)
 
 
 def checked_names(model: nn.Module, classes: Classes) -> list[str]:
-    """`classes` as a list that has one name for each of the model's outputs."""
-    names = class_list(classes)
-    if len(names) != (count := class_count(model)):
+    """`classes` as one name for each output, none of which is now the name of another output."""
+    names, current = _counted_names(model, classes), class_names(model)
+    if current == numbers(len(current)):
+        # Numbers are names only to a model that was trained on numbered folders.
+        is_digits = own_names(model) and sorted(names) == current
+        current = current if is_digits else []
+    meant = namesakes(names, current)
+    if moved := [name for i, name in enumerate(names) if meant[name] and i not in meant[name]]:
         raise ZooError(
-            f"The model has {count} outputs but {len(names)} class names were given; name every "
-            "output in order, or start from a CLIP model such as arfnet_clip_b32."
+            f"The model has {listing(moved)} at other outputs, and reordering names would mislabel "
+            f"them; keep its order ({listing(current)}), or correct it with configure()."
         )
     return names
 
@@ -99,11 +124,11 @@ def configure(
     current = preprocessing_of(model)
     changes: dict[str, Any] = {}
     if classes is not None:
-        changes["label_names"] = checked_names(model, classes)
+        changes["label_names"] = _counted_names(model, classes)
     if input_size is not None:
         size = (input_size,) * 2 if isinstance(input_size, int) else tuple(input_size)[-2:]
         changes["input_size"] = (current.input_size[0], *size)
-        if size != current.size and get_model_traits(model).get("img_size"):
+        if size != current.size and get_model_traits(unwrapped(model)).get("img_size"):
             raise ZooError(
                 f"The model was built for {current.size} images; create it with img_size={size}."
             )
@@ -117,6 +142,17 @@ def configure(
     Preprocessing.from_config(vars(current) | changes)
     config_of(model).update(changes)
     return model
+
+
+def _counted_names(model: nn.Module, classes: Classes) -> list[str]:
+    count = class_count(model)
+    names = class_list(classes, count)
+    if len(names) != count:
+        raise ZooError(
+            f"The model has {count} outputs but {len(names)} class names were given; name every "
+            "output in order, or start from an untrained CLIP model such as arfnet_clip_b32."
+        )
+    return names
 
 
 def _imagenet_names() -> list[str]:

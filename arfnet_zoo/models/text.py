@@ -1,16 +1,18 @@
 """CLIP's text tower, which turns class names into classifier weights."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from arfnet_zoo.models.catalogue import trunk_config
 from arfnet_zoo.models.clip import EMBEDDING_LENGTH, ARFClip
 from arfnet_zoo.models.metadata import config_of
 from arfnet_zoo.system.download import download, read_weights
+from arfnet_zoo.system.errors import ZooError, listing
 
 TEMPLATES = (
     "a photo of a {}.",
@@ -29,7 +31,17 @@ _TOWER_KEYS = ("token_embedding", "positional_embedding", "transformer", "ln_fin
 
 def readable(name: str) -> str:
     """A class name as words: the first of several synonyms, with spaces for underscores."""
-    return re.sub(r"[\s_]+", " ", name.split(", ")[0]).strip()
+    return _words(name.split(", ")[0])
+
+
+def phrases(names: Sequence[str]) -> list[str]:
+    """What the prompts call each class: its whole name wherever the first part is shared."""
+    uses = Counter(readable(name).casefold() for name in names)
+    return [readable(n) if uses[readable(n).casefold()] == 1 else _words(n) for n in names]
+
+
+def _words(name: str) -> str:
+    return re.sub(r"[\s_]+", " ", name).strip()
 
 
 def embed_names(
@@ -37,7 +49,7 @@ def embed_names(
 ) -> Tensor:
     """Unit-length `[K, D]` embeddings, each the mean over prompts; fewer when names are many."""
     templates = TEMPLATES[: max(_MOST_PROMPTS // len(names), 1)]
-    prompts = [template.format(readable(name)) for name in names for template in templates]
+    prompts = [template.format(phrase) for phrase in phrases(names) for template in templates]
     embeddings = _embed_text(architecture, prompts, dtype).unflatten(0, (len(names), -1))
     return F.normalize(embeddings.mean(1), dim=1)
 
@@ -66,8 +78,33 @@ def _embed_text(architecture: str, texts: Sequence[str], dtype: torch.dtype) -> 
 
 def build_classifier(model: ARFClip, names: Sequence[str]) -> None:
     """Give a CLIP model the zero-shot classifier for these names."""
+    _refuse_same_prompts(names)
     config = config_of(model)
     weight = embed_names(config["architecture"], names) * (LOGIT_SCALE / EMBEDDING_LENGTH)
     model.reset_classifier(len(names))
     model.classifier.load_state_dict({"weight": weight, "bias": torch.zeros(len(names))})
     config["label_names"] = list(names)
+
+
+@torch.no_grad()
+def is_untrained(model: ARFClip) -> bool:
+    """Whether the model has no classifier but, at most, one that `build_classifier` made."""
+    head = model.classifier
+    if not isinstance(head, nn.Linear):
+        return True
+    lengths = head.weight.float().norm(dim=1) * (EMBEDDING_LENGTH / LOGIT_SCALE)
+    from_text = not head.bias.any() and bool((lengths - 1).abs().max() < 1e-3)
+    # Some methods adapt the trunk to a head that they leave as it is.
+    return from_text and not vars(model).get("adaptation")
+
+
+def _refuse_same_prompts(names: Sequence[str]) -> None:
+    from open_clip.tokenizer import tokenize
+
+    tokens = tokenize([TEMPLATES[0].format(phrase) for phrase in phrases(names)])
+    _, group, sizes = tokens.unique(dim=0, return_inverse=True, return_counts=True)
+    if same := [name for name, size in zip(names, sizes[group], strict=True) if size > 1]:
+        raise ZooError(
+            f"CLIP cannot tell {listing(same)} apart, since it ignores case, underscores and the "
+            "end of a long name; reword them."
+        )

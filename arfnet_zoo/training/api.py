@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from arfnet_zoo.data.files import PathLike, find_labelled
 from arfnet_zoo.data.images import ImageSet, read_images
-from arfnet_zoo.data.names import class_list
+from arfnet_zoo.data.names import class_list, namesakes
 from arfnet_zoo.data.views import shifted, whole
 from arfnet_zoo.engine import resuming
 from arfnet_zoo.engine.feed import Feed, encode, reestimate_norms
@@ -20,12 +20,15 @@ from arfnet_zoo.engine.network import Network
 from arfnet_zoo.labelling.heads import fit_head
 from arfnet_zoo.models import ARFNet
 from arfnet_zoo.models.exported import refuse_exported
-from arfnet_zoo.models.metadata import config_of, preprocessing_of
+from arfnet_zoo.models.metadata import config_of, own_names, preprocessing_of, unwrapped
 from arfnet_zoo.system.errors import ZooError, listing
+from arfnet_zoo.system.progress import log
 from arfnet_zoo.system.runtime import Runtime, seeded, uninterrupted
 from arfnet_zoo.system.settings import with_options
 from arfnet_zoo.training.examiner import pretrain_examiner
 from arfnet_zoo.training.supervised import Supervised
+
+_CLASSES_SHOWN = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,26 +47,47 @@ class Training(Schedule):
     examiner: bool = False
 
 
-def train(model: nn.Module, folder: PathLike, *, seed: int = 0, **options: Any) -> nn.Module:
+def train(
+    model: nn.Module, folder: PathLike, *, seed: int = 0, drop_classes: bool = False, **options: Any
+) -> nn.Module:
     """Give the model a new classifier for `folder/<class>/` and fine-tune it, in place.
 
     The head is solved for first, so that a random one sends no noise into the trunk; with
-    `epochs=0` that is all. `options` are the fields of `Training`.
+    `epochs=0` that is all. `drop_classes` allows a folder that lacks some of the model's own
+    classes. `options` are the fields of `Training`.
     """
-    return train_on_files(model, find_labelled(folder), seed, **options)
+    inner = unwrapped(model)
+    refuse_exported(inner, "train")
+    labelled = find_labelled(folder, allow_empty=False)
+    if not drop_classes:
+        _refuse_dropping(own_names(inner), set(labelled.values()))
+    train_on_files(inner, labelled, seed, **options)
+    return model.eval()
+
+
+def _refuse_dropping(known: list[str], found: set[str]) -> None:
+    """A folder of mostly the model's own classes is the same task, so it should have them all."""
+    shared = [indices for indices in namesakes(found, known).values() if indices]
+    kept = set().union(*shared)
+    missing = [name for index, name in enumerate(known) if index not in kept]
+    if missing and 2 * len(shared) > len(found):
+        raise ZooError(
+            f"The folder lacks the model's class {listing(missing)}, which training would drop; "
+            "add those images, or allow it (drop_classes=True, --drop-classes)."
+        )
 
 
 def train_on_files(
     model: nn.Module, labelled: dict[Path, str], seed: int, **options: Any
 ) -> nn.Module:
     """`train` for images that are listed with their classes."""
-    refuse_exported(model, "train")
     settings = with_options(Training(), options)
     preprocessing = preprocessing_of(model)
     if not hasattr(model, "reset_classifier"):
         raise ZooError("train needs a timm model; get one from load() or timm.create_model().")
     folders = sorted(set(labelled.values()))
     names = class_list(folders)
+    log.info("Found %d classes: %s.", len(names), listing(names, _CLASSES_SHOWN))
     images = read_images(list(labelled), preprocessing, len(names))
     found = [labelled[path] for path in images.paths if path]
     if empty := set(folders) - set(found):
