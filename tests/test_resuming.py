@@ -118,7 +118,7 @@ def test_two_jobs_cannot_share_an_output(tmp_path):
     ("moment", "classes"),
     [
         (("arfnet_zoo.hub.saving", "write_tensors"), 5),
-        (("arfnet_zoo.system.outputs", "_swap_folders"), 3),
+        (("arfnet_zoo.system.drafts", "_swap_folders"), 3),
     ],
 )
 def test_a_kill_while_saving_leaves_a_whole_model(run, saved, source_folder, moment, classes):

@@ -19,6 +19,7 @@ from arfnet_zoo.engine import resuming
 from arfnet_zoo.engine.network import Network
 from arfnet_zoo.inference.evaluating import by_class_name, score
 from arfnet_zoo.models.exported import refuse_exported
+from arfnet_zoo.models.finite import check_finite
 from arfnet_zoo.models.metadata import checked_names, class_names, config_of, preprocessing_of
 from arfnet_zoo.models.record import Adaptation
 from arfnet_zoo.report import check_report_path, write_report
@@ -61,6 +62,7 @@ def adapt(
     names = class_names(model) if classes is None else checked_names(model, classes)
     if len(names) < 2:
         raise ZooError("The model has one output; adaptation needs one for each of two classes.")
+    check_finite(model)
     truth = None if check is None else by_class_name(names, find_labelled(check))
     report_path = None if report is None else check_report_path(report)
 
@@ -75,10 +77,12 @@ def adapt(
         job = Job(network, images, names, chosen_guides, notes=list(images.notes))
         outcome = settings.run(job)
         outcome = broadcast(Outcome(outcome.before.cpu(), outcome.after.cpu()))
+        check_finite(network.model)
         after = truth and score(network.model, truth)
 
     changes = network.changes(model)
     labels = outcome.after.argmax(1)
+    previous = getattr(model, "adaptation", None)
     record = Adaptation(
         method=method,
         images=len(images),
@@ -94,11 +98,13 @@ def adapt(
         if before and after
         else None,
         seconds=round(time.monotonic() - started, 1),
+        earlier=previous.history if previous else [],
     )
     if report_path:
-        source = Network(model, images.preprocessing, runtime)
-        sides = (source, outcome.before), (network, outcome.after)
-        write_report(report_path, record, images, names, *sides)
+        with seeded(seed):
+            source = Network(model, images.preprocessing, runtime)
+            sides = (source, outcome.before), (network, outcome.after)
+            write_report(report_path, record, images, names, *sides)
     with uninterrupted():
         model.load_state_dict(changes, strict=False)
         if changes:  # An examiner belongs to the weights that it was trained beside.

@@ -9,8 +9,11 @@ from typing import NoReturn
 
 import typer
 
-from arfnet_zoo.system.errors import ZooError
+from arfnet_zoo.cli.streams import safe_streams
+from arfnet_zoo.system.errors import ZooError, explain_full_gpu
+from arfnet_zoo.system.process import tune_process
 from arfnet_zoo.system.progress import log
+from arfnet_zoo.system.terminal import printable
 
 # Each is a module of this package, with a function `command`.
 VERBS = (
@@ -44,12 +47,18 @@ class _StandardError(logging.Handler):
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    """Run the process's own command line or, leaving the process untuned, the given one."""
+    if arguments is None:
+        tune_process()
+    if not (sys.argv[1:] if arguments is None else arguments):
+        arguments = ["--help"]
     handler = _StandardError()
     log.addHandler(handler)
     log.setLevel(logging.INFO)
     try:
-        status = app(arguments or ["--help"], prog_name="arfnet-zoo", standalone_mode=False)
+        with safe_streams(), explain_full_gpu():
+            # On Windows, Typer expands wildcards only if it reads the command line itself.
+            status = app(arguments, prog_name="arfnet-zoo", standalone_mode=False)
     except typer.TyperException as error:
         _fail(f"{error.format_message()} See --help.", 2)
     except BrokenPipeError:
@@ -63,5 +72,5 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    print("Error:", " ".join(message.splitlines()), file=sys.stderr)
+    print("Error:", printable(" ".join(message.splitlines())), file=sys.stderr)
     sys.exit(status)

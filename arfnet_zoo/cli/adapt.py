@@ -8,7 +8,8 @@ from typer import Argument, Option
 import arfnet_zoo
 from arfnet_zoo.cli import options
 from arfnet_zoo.cli.launching import shared
-from arfnet_zoo.cli.outputs import check_output
+from arfnet_zoo.cli.outputs import check_output, report_draft
+from arfnet_zoo.system.outputs import report_beside
 
 
 @shared
@@ -34,22 +35,23 @@ def command(
 ) -> None:
     """Adapt a model to a folder of unlabelled images."""
     path = check_output(output, model, overwrite)
-    report_path = path.with_name(f"{path.name}.report.html") if report else None
+    report_path = report_beside(path) if report else None
     settings = options.settings(
         assignments,
         method=method,
         guides=options.guide_names(guides),
         check=check,
-        report=report_path,
         preset=preset,
         epochs=epochs,
         freeze=freeze,
         seed=seed,
     )
-    loaded = arfnet_zoo.load(model, classes=classes)
-    with arfnet_zoo.resumable(output):
-        arfnet_zoo.adapt(loaded, folder, **settings)
+    if "report" in settings:  # From --set.
+        report_path = Path(settings.pop("report"))
+    with report_draft(report_path, overwrite) as draft, arfnet_zoo.resumable(output):
+        loaded = arfnet_zoo.load(model, classes=classes)
+        arfnet_zoo.adapt(loaded, folder, report=draft, **settings)
         arfnet_zoo.save(loaded, output, overwrite=overwrite)
     print(f"{loaded.adaptation}\nSaved in {output}")
-    if report:
+    if report_path:
         print(f"Report: {report_path}")

@@ -19,4 +19,4 @@ def command() -> None:
         size = f"{config['parameters'] / 1e6:.1f}M"
         table.add_row(name, str(config["num_classes"]), size, config["trained_on"], accuracy)
     # Wide enough that no name is ever cut short.
-    Console(width=200).print(table)
+    Console(width=200, color_system=None).print(table)

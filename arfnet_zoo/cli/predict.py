@@ -1,7 +1,5 @@
 """`arfnet-zoo predict`."""
 
-import io
-import sys
 from pathlib import Path
 from typing import Annotated
 
@@ -10,10 +8,11 @@ from typer import Argument, Option
 import arfnet_zoo
 from arfnet_zoo.cli import options
 from arfnet_zoo.cli.launching import shared
+from arfnet_zoo.cli.streams import csv_stream
 from arfnet_zoo.data.files import EXTENSIONS
 from arfnet_zoo.hub.loading import model_path
 from arfnet_zoo.inference.predicting import stream_predictions
-from arfnet_zoo.inference.spreadsheet import mark_if_not_ascii, write_predictions
+from arfnet_zoo.inference.spreadsheet import is_replaceable, mark_if_not_ascii, write_predictions
 from arfnet_zoo.system import distributed
 from arfnet_zoo.system.errors import ZooError
 from arfnet_zoo.system.outputs import atomic, check_file_output
@@ -32,10 +31,8 @@ def command(
 ) -> None:
     """Classify images, as CSV with the columns path, label and score."""
     if output is None or not distributed.is_leader():
-        if isinstance(sys.stdout, io.TextIOWrapper):
-            sys.stdout.reconfigure(errors="backslashreplace", newline="")
         write_predictions(
-            stream_predictions(arfnet_zoo.load(model, classes=classes), images), sys.stdout
+            stream_predictions(arfnet_zoo.load(model, classes=classes), images), csv_stream()
         )
         return
     if output.suffix.lower() in EXTENSIONS:
@@ -43,8 +40,10 @@ def command(
     inputs = [path for path in images if path.is_file()]
     inputs += [path for path in (model_path(model), classes and Path(classes)) if path]
     path = check_file_output(output, overwrite=overwrite, inputs=inputs)
-    predictions = stream_predictions(arfnet_zoo.load(model, classes=classes), images)
-    with atomic(path) as draft:
+    if not is_replaceable(path):
+        raise ZooError(f"{str(output)!r} exists and is not a CSV file; choose another output.")
+    with atomic(path, overwrite=overwrite) as draft:
+        predictions = stream_predictions(arfnet_zoo.load(model, classes=classes), images)
         with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
             count = write_predictions(predictions, file)
         mark_if_not_ascii(draft)

@@ -6,6 +6,9 @@ import torch
 from torch import Tensor, nn
 
 from arfnet_zoo.engine.resuming import Step
+from arfnet_zoo.system.randomness import generator
+
+_CPU = torch.device("cpu")
 
 
 class Checkpoint:
@@ -28,9 +31,9 @@ class Checkpoint:
     def save(self, epochs: int) -> None:
         if not self._step.is_kept:
             return
-        state = {"epochs": torch.tensor(epochs), "random": torch.get_rng_state()}
+        state = {"epochs": torch.tensor(epochs), "random": generator(_CPU).get_state()}
         if self._device.type != "cpu":
-            state["device_random"] = torch.get_device_module(self._device).get_rng_state()
+            state["device_random"] = generator(self._device).get_state()
         state |= {f"buffer.{index}": buffer for index, buffer in enumerate(self._buffers)}
         for name, value in vars(self._objective).items():
             if isinstance(value, Tensor):
@@ -51,9 +54,9 @@ class Checkpoint:
         for key, value in state.items():
             match key.split("."):
                 case ["random"]:
-                    torch.set_rng_state(value)
+                    generator(_CPU).set_state(value)
                 case ["device_random"]:
-                    torch.get_device_module(self._device).set_rng_state(value)
+                    generator(self._device).set_state(value)
                 case ["buffer", index]:
                     self._buffers[int(index)].copy_(value)
                 case ["parameter", index]:

@@ -13,6 +13,7 @@ from arfnet_zoo.data.images import ImageSet, read_images
 from arfnet_zoo.engine.fast import nearly_equal, probe_input
 from arfnet_zoo.hub.loading import origin
 from arfnet_zoo.models.exported import ExportedModel, refuse_exported
+from arfnet_zoo.models.finite import check_finite
 from arfnet_zoo.models.metadata import class_count, preprocessing_of
 from arfnet_zoo.system.errors import ZooError
 from arfnet_zoo.system.outputs import atomic, check_file_output
@@ -49,6 +50,7 @@ def export(
     """
     refuse_exported(model, "export")
     class_count(model)
+    check_finite(model)
     path = check_file_output(output, overwrite=overwrite, inputs=origin(model))
     _check_replaceable(path)
     if not 0 <= min_agreement <= 1:
@@ -61,7 +63,7 @@ def export(
     log.info("Tracing the model")
     model = copy.deepcopy(model).eval().to("cpu", torch.float32)
     proto = graph.trace(model.to(memory_format=torch.contiguous_format))
-    with atomic(path) as draft:
+    with atomic(path, overwrite=overwrite) as draft:
         graph.write(proto, model, "fp32", draft)
         exact = ExportedModel(draft)
         _check_same(exact, model)

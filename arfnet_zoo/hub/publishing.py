@@ -1,6 +1,8 @@
 """Uploading a model to the Hugging Face Hub."""
 
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from huggingface_hub import CommitOperationAdd, HfApi
@@ -9,13 +11,8 @@ from huggingface_hub.utils import validate_repo_id
 from torch import nn
 
 from arfnet_zoo.hub.saving import write_folder
-from arfnet_zoo.system.errors import ZooError, first_line
-
-_REMEDIES = {
-    401: "log in with `hf auth login`",
-    403: "use a token that may write there",
-    409: "it already exists; choose another name or pass --overwrite",
-}
+from arfnet_zoo.system.download import hub_failure
+from arfnet_zoo.system.errors import ZooError
 
 
 def publish(model: nn.Module, hub_id: str, *, private: bool = True, overwrite: bool = False) -> str:
@@ -26,24 +23,43 @@ def publish(model: nn.Module, hub_id: str, *, private: bool = True, overwrite: b
         folder = Path(scratch, "model")
         write_folder(model, folder, hub_id)
         files = [CommitOperationAdd(file.name, file) for file in sorted(folder.iterdir())]
-        try:
-            url = api.create_repo(hub_id, private=private, exist_ok=overwrite)
-            # The Hub ignores `private` when the repository is already there.
-            if overwrite and private and not api.repo_info(hub_id).private:
-                raise ZooError(
-                    f"{hub_id} is public; pass --public to publish there, or choose another name."
-                )
+        with _explained(hub_id):
+            url = _create(api, hub_id, private, overwrite)
+        with _explained(
+            hub_id, "" if overwrite else " The repository now exists: add --overwrite."
+        ):
             api.create_commit(hub_id, files, commit_message="Upload the model")
-        except ZooError:
+    return url
+
+
+def _create(api: HfApi, hub_id: str, private: bool, overwrite: bool) -> str:
+    try:
+        url = api.create_repo(hub_id, private=private, exist_ok=overwrite)
+    except HfHubHTTPError as error:
+        if error.response.status_code != 409:
             raise
-        except HfHubHTTPError as error:
-            remedy = _REMEDIES.get(error.response.status_code, first_line(error))
-            raise ZooError(f"Publishing {hub_id} failed: {remedy}.") from error
-        except Exception as error:  # The HTTP client's own errors have no common base with these.
-            raise ZooError(
-                f"Publishing {hub_id} failed ({first_line(error)}); check the connection."
-            ) from error
+        raise ZooError(
+            f"{hub_id} already exists; choose another name or pass --overwrite."
+        ) from error
+    # The Hub ignores `private` when the repository is already there. Opening one would also
+    # expose its history, so that is left to its owner.
+    if overwrite and bool(api.repo_info(hub_id).private) != private:
+        raise ZooError(
+            f"{hub_id} is public; pass --public to publish there, or choose another name."
+            if private
+            else f"{hub_id} is private; make it public in its settings, or leave out --public."
+        )
     return str(url)
+
+
+@contextmanager
+def _explained(hub_id: str, advice: str = "") -> Iterator[None]:
+    try:
+        yield
+    except ZooError:
+        raise
+    except Exception as error:  # The HTTP client's own errors have no common base with the Hub's.
+        raise ZooError(f"Publishing {hub_id} failed: {hub_failure(error)}.{advice}") from error
 
 
 def check_hub_id(hub_id: str) -> None:

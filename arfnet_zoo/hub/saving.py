@@ -2,12 +2,12 @@
 
 import copy
 import json
+import os
 import shutil
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import torch
 from timm.models._hub import save_config_for_hf
 from torch import Tensor, nn
 
@@ -15,6 +15,7 @@ from arfnet_zoo.data.files import PathLike
 from arfnet_zoo.hub.card import model_card
 from arfnet_zoo.hub.loading import FORMAT_VERSION, SECTION, load_folder, origin
 from arfnet_zoo.models.exported import refuse_exported
+from arfnet_zoo.models.finite import check_finite
 from arfnet_zoo.models.metadata import (
     class_count,
     class_names,
@@ -31,20 +32,33 @@ from arfnet_zoo.system.outputs import (
     WEIGHTS_FILE,
     atomic,
     check_model_output,
+    is_report,
+    report_beside,
     write_tensors,
 )
+from arfnet_zoo.system.progress import log
+from arfnet_zoo.system.randomness import own_generators
 
 
 def save(model: nn.Module, folder: PathLike, *, overwrite: bool = False) -> Path:
     """Write `config.json`, `model.safetensors` and a model card, all or nothing.
 
+    `overwrite` also removes a `FOLDER.report.html` that describes another model.
     In a process group, only the first process writes.
     """
     if not distributed.is_leader():
         return Path(folder)
     path = check_model_output(folder, overwrite=overwrite, inputs=origin(model))
-    with atomic(path) as draft:
+    with atomic(path, overwrite=overwrite) as draft:
         write_folder(model, draft)
+    if not vars(model).get("examiner"):  # A folder that is filled in place keeps its other files.
+        (path / EXAMINER_FILE).unlink(missing_ok=True)
+    report, record = report_beside(path), getattr(model, "adaptation", None)
+    if is_report(report) and not (record and is_report(report, record.fingerprint)):
+        if overwrite and os.access(report.parent, os.W_OK):
+            report.unlink()
+        else:
+            log.warning("%s describes another model.", report)
     return path
 
 
@@ -52,6 +66,7 @@ def write_folder(model: nn.Module, folder: Path, hub_id: str | None = None) -> N
     refuse_exported(model, "save or publish")
     if "architecture" not in config_of(model):
         raise ZooError("Only models made by load() or timm.create_model() can be saved.")
+    check_finite(model)
     folder.mkdir()
     config = _write_config(model, folder / CONFIG_FILE)
     _write_weights(model.state_dict(), folder / WEIGHTS_FILE)
@@ -94,7 +109,7 @@ def _write_config(model: Any, path: Path) -> dict[str, Any]:
 def _check_reloads(model: nn.Module, folder: Path) -> None:
     """A model edited by hand would otherwise come back as something else, or not at all."""
     try:
-        with torch.random.fork_rng([]):
+        with own_generators(0):
             rebuilt = _structure(load_folder(folder))
     except ZooError:
         rebuilt = {}

@@ -13,9 +13,10 @@ from arfnet_zoo.data.preprocessing import Preprocessing
 from arfnet_zoo.data.reader import FrameReader, ImageLoader, check_readable
 from arfnet_zoo.engine.fast import inference_copy
 from arfnet_zoo.models.exported import ExportedModel
+from arfnet_zoo.models.finite import REMEDY
 from arfnet_zoo.models.metadata import class_names, preprocessing_of
 from arfnet_zoo.system import distributed
-from arfnet_zoo.system.errors import ZooError
+from arfnet_zoo.system.errors import ZooError, explain_full_gpu
 from arfnet_zoo.system.progress import progress
 from arfnet_zoo.system.runtime import Runtime
 
@@ -39,6 +40,7 @@ class Prediction:
 class Predictor:
     """A model made ready to classify frames, as it was when the predictor was built."""
 
+    @explain_full_gpu()
     def __init__(self, model: nn.Module, *, fast: bool = True) -> None:
         self.names = class_names(model)
         self.preprocessing = preprocessing_of(model)
@@ -54,12 +56,16 @@ class Predictor:
         exported = isinstance(model, ExportedModel)
         self.batch_size = _ONNX_BATCH if exported else self.runtime.inference_batch
 
+    @explain_full_gpu()
     @torch.inference_mode()
     def probabilities(self, frames: Tensor) -> Tensor:
         """`[B, K]` probabilities for `[B, H, W, 3]` frames."""
         pixels = self.preprocessing.centre(frames).to(self.runtime.device)
         batch = self.preprocessing.normalise(pixels).to(self.runtime.dtype)
-        return self._model(batch).float().softmax(1).cpu()
+        probabilities = self._model(batch).float().softmax(1).cpu()
+        if probabilities.isnan().any():
+            raise ZooError(f"The model's scores are NaN, so its weights are damaged; {REMEDY}.")
+        return probabilities
 
     def top(self, probabilities: Tensor, count: int) -> list[tuple[str, float]]:
         """The likeliest classes of one image, best first."""

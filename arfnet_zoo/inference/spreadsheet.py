@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TextIO
 
 from arfnet_zoo.inference.predicting import Prediction
+from arfnet_zoo.system.outputs import first_bytes
 
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -24,6 +25,13 @@ def write_predictions(predictions: Iterable[Prediction], file: TextIO) -> int:
         # "./" defuses a path and leaves it usable; a spreadsheet takes an apostrophe as "text".
         writer.writerow([_as_text(path, "./"), _as_text(label, "'"), f"{prediction.score:.6f}"])
     return count
+
+
+def is_replaceable(path: Path) -> bool:
+    """Overwriting is for an earlier table, not for weights or a config named by mistake."""
+    if not path.exists() or not path.stat().st_size or path.suffix.lower() == ".csv":
+        return True
+    return first_bytes(path, 32).removeprefix(codecs.BOM_UTF8).startswith(b"path,label,score")
 
 
 def mark_if_not_ascii(path: Path) -> None:

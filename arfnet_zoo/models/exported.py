@@ -1,6 +1,7 @@
 """A model that `export` wrote, run by ONNX Runtime. It can only predict."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,9 @@ FORMAT_VERSION = 1
 INPUT, OUTPUT = "images", "logits"
 # The ONNX metadata entry: JSON with `format_version`, `precision`, `label_names`, `preprocessing`.
 METADATA_KEY = "arfnet_zoo"
+
+# Its telemetry records hashes of the user's model. This is read once, when it is first imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
 class ExportedModel(nn.Module):
@@ -54,6 +58,7 @@ def refuse_exported(model: nn.Module, verb: str) -> None:
 def open_session(graph: bytes) -> Any:
     import onnxruntime
 
+    onnxruntime.disable_telemetry_events()  # The host may have imported it before this package.
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 3
     options.intra_op_num_threads = torch.get_num_threads()

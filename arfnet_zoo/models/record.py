@@ -1,7 +1,11 @@
 """The account of an adaptation that travels with the model."""
 
-from dataclasses import dataclass, field
+import hashlib
+import json
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
+
+from arfnet_zoo.system.terminal import printable
 
 _SHARES_SHOWN = 8
 
@@ -19,6 +23,7 @@ class Adaptation:
         notes: What was chosen and why, a sentence each.
         evidence: Figures measured without labels. None of them is an accuracy.
         check: `images`, and accuracy `before` and `after`, on the labelled check folder if any.
+        earlier: The adaptations that the model had been through before this one, oldest first.
     """
 
     method: str
@@ -33,8 +38,30 @@ class Adaptation:
     evidence: dict[str, float] = field(default_factory=dict)
     check: dict[str, float] | None = None
     seconds: float = field(default=0.0, compare=False)
+    earlier: list["Adaptation"] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        # A saved config holds them as dicts.
+        earlier = [Adaptation(**past) if isinstance(past, dict) else past for past in self.earlier]
+        object.__setattr__(self, "earlier", earlier)
+
+    @property
+    def history(self) -> list["Adaptation"]:
+        """Every adaptation of the model, oldest first and ending with this one."""
+        return [*self.earlier, replace(self, earlier=[])]
+
+    @property
+    def fingerprint(self) -> str:
+        """What ties a report to the model that it describes."""
+        return hashlib.sha256(json.dumps(asdict(self)).encode()).hexdigest()
 
     def __str__(self) -> str:
+        lines = self._lines()
+        for number, past in enumerate(self.earlier, 1):
+            lines += [f"Earlier adaptation {number}:", *(f"  {line}" for line in past._lines())]
+        return "\n".join(map(printable, lines))
+
+    def _lines(self) -> list[str]:
         guides = f"guides: {', '.join(self.guides)}" if self.guides else "no guides"
         skipped = f" ({self.skipped} more were unreadable and skipped)" if self.skipped else ""
         lines = [f"Method {self.method}, {guides}, on {self.images} images{skipped}.", *self.notes]
@@ -53,4 +80,4 @@ class Adaptation:
             )
         else:
             lines.append("Accuracy was not measured: that takes labelled images (--check).")
-        return "\n".join(lines)
+        return lines

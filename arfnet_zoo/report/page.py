@@ -14,10 +14,9 @@ from arfnet_zoo.models.record import Adaptation
 from arfnet_zoo.report.figures import colour, scatter, thumbnail
 from arfnet_zoo.system import distributed
 from arfnet_zoo.system.errors import ZooError
-from arfnet_zoo.system.outputs import atomic, check_file_output
+from arfnet_zoo.system.outputs import atomic, check_file_output, is_report
 
 _CLASSES, _POINTS, _MAPS, _CHANGED, _UNSURE = 40, 300, 6, 24, 12
-_MARK = b'<meta name="generator" content="arfnet-zoo">'
 
 
 @dataclass(frozen=True)
@@ -35,16 +34,14 @@ class _Side:
         return cls(network, logits.cpu(), labels, scores)
 
 
-def check_report_path(path: PathLike) -> Path:
+def check_report_path(path: PathLike, *, overwrite: bool = True) -> Path:
     """An earlier report may be replaced, but no other file."""
     if not distributed.is_leader():
         return Path(path)
     resolved = check_file_output(path, overwrite=True)
-    if resolved.exists():
-        with resolved.open("rb") as file:
-            if _MARK not in file.read(512):
-                raise ZooError(f"{str(path)!r} exists and is not a report; move it or rename it.")
-    return resolved
+    if resolved.exists() and not is_report(resolved):
+        raise ZooError(f"{str(path)!r} exists and is not a report; move it or rename it.")
+    return check_file_output(path, overwrite=overwrite)
 
 
 def write_report(

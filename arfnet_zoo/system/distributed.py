@@ -15,6 +15,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from arfnet_zoo.system.device import choose_device
+from arfnet_zoo.system.randomness import own_generators
+
 Value = TypeVar("Value")
 
 # Long enough for the others to wait while one process downloads, or reads a slow disk.
@@ -30,9 +33,9 @@ def process_group() -> Iterator[None]:
     """
     ours = int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized()
     if ours:
-        cuda = torch.cuda.is_available() and os.environ.get("ARFNET_ZOO_DEVICE") != "cpu"
-        if cuda:
+        if os.environ.get("ARFNET_ZOO_DEVICE") != "cpu" and torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        cuda = choose_device().type == "cuda"
         dist.init_process_group("cpu:gloo,cuda:nccl" if cuda else "gloo", timeout=_PATIENCE)
     token = _joined.set(dist.is_available() and dist.is_initialized())
     try:
@@ -101,8 +104,7 @@ def gather_rows(
     # BatchNorm needs two rows, and even a process with none must learn the shapes.
     filler = (owners == rank()).nonzero()[[0, -1], 0] if len(mine) < 2 else mine[:0]
     # Dropout must not move the random stream that the processes have in common.
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(hash((rank(), *indices.tolist())))
+    with own_generators(hash((rank(), *indices.tolist()))):
         parts = work(torch.cat([indices[mine], filler]))
     gathered = []
     for part in parts:

@@ -1,21 +1,16 @@
-"""The overwrite rules, and writing that either completes or leaves what was there."""
+"""The overwrite rules."""
 
-import ctypes
 import os
-import shutil
-import sys
-import tempfile
-import zlib
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 
 import torch
-from filelock import FileLock, Timeout
 from safetensors import SafetensorError
 from safetensors.torch import save_file
 from torch import Tensor
 
+from arfnet_zoo.system.drafts import PREFIX, drafting, is_pinned, locked, workplace
 from arfnet_zoo.system.errors import ZooError, explain_full_disk, first_line, listing
 
 PathLike = str | os.PathLike[str]
@@ -23,9 +18,8 @@ PathLike = str | os.PathLike[str]
 CONFIG_FILE, WEIGHTS_FILE, CARD_FILE = "config.json", "model.safetensors", "README.md"
 EXAMINER_FILE = "examiner.safetensors"
 _MODEL_FILES = {CONFIG_FILE, WEIGHTS_FILE, CARD_FILE, EXAMINER_FILE}
-_DESKTOP_LITTER = {".DS_Store", "Thumbs.db"}
-_LOCK_FILE = ".arfnet-zoo.lock"
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_LITTER = {".DS_Store", "Thumbs.db", "lost+found"}
+_REPORT_MARK = b'<meta name="generator" content="arfnet-zoo">'
 
 
 def check_model_output(
@@ -35,8 +29,9 @@ def check_model_output(
     path = _resolved(output, inputs)
     if path.exists() and not path.is_dir():
         raise ZooError(f"{str(output)!r} is a file; give a new or empty folder.")
-    names = {entry.name for entry in path.iterdir()} - _DESKTOP_LITTER if path.exists() else set()
-    is_model = {CONFIG_FILE, WEIGHTS_FILE} <= names
+    names = _contents(path)
+    # A writer that was killed while it filled the folder has left the config in its draft.
+    is_model = WEIGHTS_FILE in names and (CONFIG_FILE in names or any(path.glob(f"{PREFIX}*/")))
     if others := names - _MODEL_FILES if is_model else names:
         raise ZooError(
             f"{str(output)!r} holds other files ({listing(sorted(others), 3)}); "
@@ -59,32 +54,52 @@ def check_file_output(
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a path to write a file or folder at; on success it takes `path`'s place in one step."""
-    with explain_full_disk(path.parent, "free some space and try again"), _holder(path) as holder:
-        draft = holder / path.name
+def atomic(path: Path, *, overwrite: bool = True) -> Iterator[Path]:
+    """Yield a path to write a file or folder at; on success it takes `path`'s place.
+
+    A second writer of `path` is refused. So is one that finds, without `overwrite`, that another
+    has written there since it checked.
+    """
+
+    def check() -> None:
+        if not overwrite and (path.is_file() or _contents(path)):
+            raise _exists(path)
+
+    remedy = "free some space and try again"
+    with explain_full_disk(workplace(path), remedy), drafting(path, CONFIG_FILE) as draft:
+        check()
         yield draft
-        for file in draft.iterdir() if draft.is_dir() else [draft]:
-            with file.open("rb+") as handle:
-                os.fsync(handle.fileno())
-        if path.exists():
-            shutil.copymode(path, draft)
-        if path.is_dir():
-            _swap_folders(draft, path)
-        else:
-            draft.replace(path)
+        check()
 
 
-@contextmanager
-def held(folder: Path) -> Iterator[bool]:
+def held(folder: Path) -> AbstractContextManager[bool]:
     """Lock one of our own folders, and yield whether that worked. A kill frees the lock."""
-    lock = FileLock(folder / _LOCK_FILE, blocking=False)
-    with suppress(Timeout):
-        lock.acquire()
-    try:
-        yield lock.is_locked
-    finally:
-        lock.release()
+    return locked(folder / ".arfnet-zoo.lock")
+
+
+def resume_folder(output: Path) -> Path:
+    """Beside the output, or inside one such as a volume, which outlives its container."""
+    if is_pinned(output) and output.is_dir():
+        return output / f"{PREFIX}resume"
+    return output.with_name(f".{output.name}.resume")
+
+
+def report_beside(folder: Path) -> Path:
+    """Where the command puts the report on a model."""
+    return folder.parent / f"{folder.name}.report.html"
+
+
+def is_report(path: Path, fingerprint: str = "") -> bool:
+    """Whether the file is one of our reports, and on the adaptation with this fingerprint."""
+    head = first_bytes(path, 512)
+    return _REPORT_MARK in head and fingerprint.encode() in head
+
+
+def first_bytes(path: Path, count: int) -> bytes:
+    if not path.is_file() or not os.access(path, os.R_OK):
+        return b""
+    with path.open("rb") as file:
+        return file.read(count)
 
 
 def write_tensors(tensors: dict[str, Tensor], path: Path) -> None:
@@ -98,37 +113,9 @@ def write_tensors(tensors: dict[str, Tensor], path: Path) -> None:
         raise ZooError(f"Saving failed ({first_line(error)}); check the free space.") from error
 
 
-@contextmanager
-def _holder(path: Path) -> Iterator[Path]:
-    """A private folder beside `path`. Any that a killed writer of `path` left is cleared first."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    prefix = f".arfnet-zoo-{zlib.crc32(os.fsencode(path.name)):08x}-"
-    for left in path.parent.glob(f"{prefix}*"):
-        with suppress(OSError), held(left) as abandoned:
-            if abandoned:
-                _put_back(left, path)
-                shutil.rmtree(left)
-    holder = Path(tempfile.mkdtemp(prefix=prefix, dir=path.parent))
-    try:
-        with held(holder):
-            yield holder
-    finally:
-        _put_back(holder, path)
-        shutil.rmtree(holder, ignore_errors=True)
-
-
-def _put_back(holder: Path, path: Path) -> None:
-    """Undo a swap of folders that was cut off between its two renames."""
-    if (old := holder / f"{path.name}.old").exists() and not path.exists():
-        old.rename(path)
-
-
-def _swap_folders(new: Path, path: Path) -> None:
-    if sys.platform == "linux" and (swap := getattr(ctypes.CDLL(None), "renameat2", None)):
-        if swap(_AT_FDCWD, bytes(new), _AT_FDCWD, bytes(path), _RENAME_EXCHANGE) == 0:
-            return
-    path.rename(new.with_name(f"{new.name}.old"))
-    new.rename(path)
+def _contents(folder: Path) -> set[str]:
+    names = os.listdir(folder) if folder.is_dir() else []
+    return {name for name in names if name not in _LITTER and not name.startswith(PREFIX)}
 
 
 def _resolved(output: PathLike, inputs: Iterable[PathLike]) -> Path:
@@ -141,9 +128,9 @@ def _resolved(output: PathLike, inputs: Iterable[PathLike]) -> Path:
                 f"{str(output)!r} would overwrite or add to the input {str(source)!r}; "
                 "choose another output."
             )
-    parent = next(parent for parent in path.parents if parent.exists()) if path.parents else path
-    if not parent.is_dir() or not os.access(parent, os.W_OK | os.X_OK):
-        raise ZooError(f"Cannot write in {str(parent)!r}; choose another output.")
+    place = path if is_pinned(path) else next(p for p in path.parents if p.exists())
+    if not os.access(place, os.W_OK) or (place != path and not place.is_dir()):
+        raise ZooError(f"Cannot write in {str(place)!r}; choose another output.")
     return path
 
 

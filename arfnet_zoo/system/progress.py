@@ -10,10 +10,20 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TimeRemainingColumn
 
 from arfnet_zoo.system import distributed
+from arfnet_zoo.system.terminal import printable
 
 log = logging.getLogger("arfnet_zoo")
 
 _SECONDS_BETWEEN_LINES = 10
+
+
+def _as_text(record: logging.LogRecord) -> bool:
+    """Notices quote file and class names, and whichever handler gets them may show them."""
+    record.msg, record.args = printable(record.getMessage()), ()
+    return True
+
+
+log.addFilter(_as_text)
 
 
 @contextmanager

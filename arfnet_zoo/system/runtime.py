@@ -1,10 +1,6 @@
-"""The device, precision and memory settings that suit this machine."""
+"""The device and precision that suit this machine, and the conditions that a job runs in."""
 
-import ctypes
-import functools
 import os
-import platform
-import random
 import signal
 import threading
 from collections.abc import Iterator
@@ -13,10 +9,11 @@ from dataclasses import dataclass
 
 import torch
 
-from arfnet_zoo.system.errors import ZooError, first_line
+from arfnet_zoo.system.device import choose_device
+from arfnet_zoo.system.errors import ZooError, explain_full_gpu
+from arfnet_zoo.system.randomness import own_generators
 
 _PRECISIONS = {"bf16": torch.bfloat16, "fp32": torch.float32}
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8
 
 
 @dataclass(frozen=True)
@@ -29,20 +26,12 @@ class Runtime:
     @classmethod
     def detect(cls) -> "Runtime":
         """Choose from the hardware, unless ARFNET_ZOO_DEVICE or ARFNET_ZOO_PRECISION says."""
-        name = os.environ.get("ARFNET_ZOO_DEVICE") or _best_device()
-        try:
-            device = torch.empty(0, device=name).device
-        except (RuntimeError, AssertionError) as error:
-            raise ZooError(
-                f"Device {name!r} cannot be used ({first_line(error)}); set ARFNET_ZOO_DEVICE=cpu."
-            ) from error
+        device = choose_device()
         precision = os.environ.get("ARFNET_ZOO_PRECISION") or (
             "bf16" if _has_native_bf16(device) else "fp32"
         )
         if precision not in _PRECISIONS:
             raise ZooError(f"ARFNET_ZOO_PRECISION is {precision!r}; use bf16 or fp32.")
-        if device.type == "cpu":
-            _keep_freed_memory()
         return cls(device, _PRECISIONS[precision])
 
     @property
@@ -61,16 +50,9 @@ class Runtime:
 
 @contextmanager
 def seeded(seed: int) -> Iterator[None]:
-    """Make a job repeatable, with gradients on, and leave the caller's random state alone."""
-    state = random.getstate()
-    devices = range(torch.cuda.device_count())
-    with torch.random.fork_rng(devices), torch.inference_mode(False), torch.enable_grad():
-        torch.manual_seed(seed)
-        random.seed(seed)
-        try:
-            yield
-        finally:
-            random.setstate(state)
+    """Run a job repeatably, with gradients on, and leave the host's generators alone."""
+    with own_generators(seed), torch.inference_mode(False), torch.enable_grad(), explain_full_gpu():
+        yield
 
 
 @contextmanager
@@ -86,24 +68,8 @@ def uninterrupted() -> Iterator[None]:
         signal.signal(signal.SIGINT, handler)
 
 
-def _best_device() -> str:
-    if torch.cuda.is_available():
-        return "cuda"
-    return "mps" if torch.backends.mps.is_available() else "cpu"
-
-
 def _has_native_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     # Emulated bf16 is slower than fp32, so ask for the instructions themselves.
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-
-
-@functools.cache
-def _keep_freed_memory() -> None:
-    """Stop glibc handing each large tensor back to the kernel, to be faulted in again."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_ARENA_MAX, 1)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
