@@ -26,7 +26,8 @@ async def attempt(session: aiohttp.ClientSession, server: Server, expected: Expe
     (kind,) = random.choices(["good", "bad", "dropped"], [8, 1, 1])
     if kind == "dropped":
         _, writer = await asyncio.open_connection("127.0.0.1", server.port)
-        head = f"POST /predict HTTP/1.1\r\nHost: x\r\nContent-Length: {len(image)}\r\n\r\n"
+        head = "POST /predict HTTP/1.1\r\nHost: localhost\r\n"
+        head += f"Content-Length: {len(image)}\r\n\r\n"
         writer.write(head.encode() + random.choice([image, image[:1000]]))
         await asyncio.sleep(random.random())
         writer.close()

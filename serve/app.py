@@ -1,31 +1,28 @@
 """The routes."""
 
 import asyncio
-import secrets
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, FastAPI, Query, Request
+from fastapi import APIRouter, FastAPI, Query, Request
 from fastapi import Path as InPath
-from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
-from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from prometheus_client import generate_latest
 from torch import nn
 
 import arfnet_zoo
 
 from . import schemas
-from .limits import Limits, Refusal
+from .access import HostGuard, check_key, host_names, key_guard
+from .limits import Limits
 from .metrics import Measured
+from .refusals import HANDLERS, Refusal
 from .schemas import IMAGE_BODY, problems
 from .service import Service
-from .uploads import discard_body, invalid
 
 _TOP_K = 5
-_HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": "1"}}
 _PAGE_POLICY = (
     "default-src 'none'; img-src data:; connect-src 'self'; style-src 'unsafe-inline'; "
     "script-src 'unsafe-inline'; frame-ancestors 'none'"
@@ -35,9 +32,17 @@ TopK = Annotated[int, Query(ge=1, description="How many classes to give, best fi
 
 
 def create_app(
-    models: Mapping[str, nn.Module], *, api_key: str | None = None, limits: Limits | None = None
+    models: Mapping[str, nn.Module],
+    *,
+    api_key: str | None = None,
+    allowed_hosts: Iterable[str] | None = None,
+    limits: Limits | None = None,
 ) -> FastAPI:
-    """An ASGI application for the named models. `/predict` uses the first."""
+    """An ASGI application for the named models. `/predict` uses the first.
+
+    Given `allowed_hosts`, even none, it refuses any `Host` or `Origin` but those and loopback.
+    """
+    check_key(api_key)
     service = Service(models, limits or Limits())
 
     @asynccontextmanager
@@ -55,12 +60,15 @@ def create_app(
         ),
         lifespan=lifespan,
         redoc_url=None,
-        exception_handlers={Refusal: _refuse, RequestValidationError: _refuse},
+        exception_handlers=HANDLERS,
     )
+    if allowed_hosts is not None:
+        app.add_middleware(HostGuard, host_names(allowed_hosts))
     app.add_middleware(Measured, service.metrics)
     app.include_router(_open_routes(service))
-    guards = [Depends(_key_check(api_key))] if api_key else []
-    app.include_router(_model_routes(service), dependencies=guards, responses=problems(401))
+    routes = _model_routes(service, names_are_public=api_key is None)
+    guards = [] if api_key is None else [key_guard(api_key)]
+    app.include_router(routes, dependencies=guards, responses=problems(401))
     document = app.openapi()
     document["components"]["schemas"].update(schemas.BODY_COMPONENTS)
     vars(app)["openapi"] = lambda: document
@@ -91,10 +99,12 @@ def _open_routes(service: Service) -> APIRouter:
     return router
 
 
-def _model_routes(service: Service) -> APIRouter:
+def _model_routes(service: Service, *, names_are_public: bool) -> APIRouter:
     router = APIRouter()
     names = list(service.models)
-    which = InPath(description="A name from /models.", examples=[names[0]])
+    which = InPath(
+        description="A name from /models.", examples=names[:1] if names_are_public else None
+    )
 
     def uploading(path: str, answer: Any) -> Any:
         return router.post(
@@ -134,21 +144,3 @@ def _model_routes(service: Service) -> APIRouter:
         return generate_latest(service.metrics.registry)
 
     return router
-
-
-def _key_check(api_key: str) -> Any:
-    async def check(
-        given: Annotated[
-            HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))
-        ],
-    ) -> None:
-        if not given or not secrets.compare_digest(given.credentials.encode(), api_key.encode()):
-            raise Refusal(401, "Send the API key as the header 'Authorization: Bearer KEY'.")
-
-    return check
-
-
-async def _refuse(request: Request, error: Any) -> JSONResponse:
-    await discard_body(request)
-    refusal = error if isinstance(error, Refusal) else invalid(error.errors())
-    return JSONResponse({"error": str(refusal)}, refusal.status, _HEADERS.get(refusal.status))

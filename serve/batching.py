@@ -1,4 +1,4 @@
-"""Decoding on a pool of threads, and inference on one that batches whatever is waiting."""
+"""Inference on one thread, which batches whatever is waiting."""
 
 import asyncio
 from collections.abc import Callable
@@ -8,8 +8,6 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
-
-from arfnet_zoo.data.reader import decoding_threads
 
 from .metrics import Metrics
 from .served import Served
@@ -29,14 +27,9 @@ class Batcher:
 
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
-        self._decoders = ThreadPoolExecutor(decoding_threads(), "decode")
         self._inference = ThreadPoolExecutor(1, "inference")
         self._waiting: list[_Waiting] = []
         self._drain: asyncio.Task[None] | None = None
-
-    async def decode(self, served: Served, image: bytes, max_pixels: int) -> Tensor:
-        read = served.predictor.preprocessing.read
-        return await asyncio.wrap_future(self._decoders.submit(read, image, max_pixels))
 
     async def classify(self, served: Served, frame: Tensor) -> Tensor:
         """The `[K]` probabilities of one frame."""

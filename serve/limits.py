@@ -1,9 +1,13 @@
-"""How much the server takes on, and how it says no."""
+"""How much the server takes on."""
 
 from dataclasses import dataclass
 
 from arfnet_zoo.data.decode import MAX_PIXELS
 from arfnet_zoo.system.errors import ZooError
+
+from .refusals import Refusal
+
+OVERLOADED = "The server is overloaded; try again shortly."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -16,6 +20,7 @@ class Limits:
         images: In one request.
         queue: Images accepted and not yet answered. A larger request is taken only when idle.
         upload_seconds: The longest that a body may take to arrive.
+        silent_seconds: The longest that a body may pause.
     """
 
     megabytes: int = 64
@@ -23,6 +28,7 @@ class Limits:
     images: int = 64
     queue: int = 128
     upload_seconds: float = 120
+    silent_seconds: float = 20
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
@@ -36,14 +42,6 @@ class Limits:
         return self.megabytes * 2**20
 
 
-class Refusal(Exception):  # noqa: N818
-    """An HTTP status other than success, with one line on the cause."""
-
-    def __init__(self, status: int, message: str) -> None:
-        super().__init__(message)
-        self.status = status
-
-
 class Budget:
     """Room that requests share. Only the event loop touches it, so it needs no lock."""
 
@@ -51,9 +49,12 @@ class Budget:
         self.size = size
         self.used = 0
 
+    def fits(self, amount: int) -> bool:
+        return not self.used or self.used + amount <= self.size
+
     def check(self, amount: int) -> None:
-        if self.used and self.used + amount > self.size:
-            raise Refusal(503, "The server is overloaded; try again shortly.")
+        if not self.fits(amount):
+            raise Refusal(503, OVERLOADED)
 
     def take(self, amount: int) -> None:
         self.check(amount)

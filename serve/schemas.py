@@ -80,6 +80,7 @@ IMAGE_BODY: dict[str, Any] = {
 _CAUSES = {
     400: "The request is malformed, or holds no image.",
     401: "The server has an API key, and the request lacks it.",
+    403: "The Host or Origin header is not one that the server accepts.",
     404: "There is no such model.",
     408: "The body took too long to arrive.",
     413: "The body, an image or the number of images is over its limit.",

@@ -3,23 +3,29 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple
 
 from starlette.requests import Request
 from torch import Tensor, nn
 
-from arfnet_zoo.system.errors import ImageError, ImageTooLargeError, ZooError, listing
+from arfnet_zoo.system.errors import ZooError, listing
 from arfnet_zoo.system.progress import log
 
 from .batching import Batcher
-from .limits import Budget, Limits, Refusal
+from .bodies import Bodies
+from .decoding import Decoder
+from .limits import Budget, Limits
 from .metrics import Metrics
+from .refusals import Refusal
 from .served import Served
-from .uploads import Upload, read_upload
-
-_BODIES_IN_MEMORY = 8
+from .uploads import Upload, parse_upload
 
 Task = Callable[[Served, Upload, int], Awaitable[Any]]
+
+
+class _Classified(NamedTuple):
+    frame: Tensor
+    probabilities: Tensor
 
 
 class Service:
@@ -32,7 +38,8 @@ class Service:
         self.ready = False
         self._batcher = Batcher(self.metrics)
         self._queue = Budget(limits.queue)
-        self._memory = Budget(_BODIES_IN_MEMORY * limits.body_bytes)
+        self._bodies = Bodies(limits)
+        self._decoder = Decoder(limits.pixels)
         self.metrics.queued.set_function(lambda: self._queue.used)
 
     async def warm_up(self) -> None:
@@ -51,7 +58,10 @@ class Service:
             raise Refusal(404, f"There is no such model; choose from {listing(self.models)}.")
         self._queue.check(1)
         with ExitStack() as held:
-            upload = await read_upload(request, self.limits, self._memory, held)
+            kind = request.headers.get("content-type", "")
+            upload = await parse_upload(await self._bodies.read(request, held), kind, self.limits)
+            # A refusal's traceback holds the images until the next garbage collection.
+            held.callback(upload.images.clear)
             self._queue.take(len(upload.images))
             held.callback(self._queue.release, len(upload.images))
             work = asyncio.ensure_future(task(self.models[name], upload, upload.top_k or top_k))
@@ -65,32 +75,39 @@ class Service:
             return work.result()
 
     async def predict(self, served: Served, upload: Upload, top_k: int) -> Any:
-        async def one(image: bytes) -> Any:
-            try:
-                frame = await self._decode(served, image)
-            except Refusal as refusal:
-                return {"error": str(refusal), "status": refusal.status}
-            return _scores(served, await self._batcher.classify(served, frame), top_k)
-
-        answers = await asyncio.gather(*map(one, upload.images))
-        if all(isinstance(answer, dict) for answer in answers):
-            raise Refusal(answers[0]["status"], answers[0]["error"])
+        answers = [
+            {"error": str(result), "status": result.status}
+            if isinstance(result, Refusal)
+            else _scores(served, result.probabilities, top_k)
+            for result in await self._classify(served, upload.images)
+        ]
         return answers if upload.many else answers[0]
 
     async def explain(self, served: Served, upload: Upload, top_k: int) -> Any:
         if len(upload.images) > 1:
             raise Refusal(413, "Only one image can be explained in a request.")
-        frame = await self._decode(served, upload.images[0])
-        probabilities = await self._batcher.classify(served, frame)
+        ((frame, probabilities),) = await self._classify(served, upload.images)
         pictures = await self._batcher.run(served.pictures, frame, int(probabilities.argmax()))
         return {"predictions": _scores(served, probabilities, top_k), **pictures}
 
-    async def _decode(self, served: Served, image: bytes) -> Tensor:
-        try:
-            return await self._batcher.decode(served, image, self.limits.pixels)
-        except ImageError as error:
-            status = 413 if isinstance(error, ImageTooLargeError) else 422
-            raise Refusal(status, f"Cannot read the image: {error}.") from None
+    async def _classify(self, served: Served, images: list[bytes]) -> list[Any]:
+        """A `_Classified` or a `Refusal` for each image. If all are refused, so is the request."""
+        tasks: dict[int, asyncio.Task[_Classified | Refusal]] = {}
+
+        async def one(frame: Tensor | Refusal) -> _Classified | Refusal:
+            if isinstance(frame, Refusal):
+                return frame
+            return _Classified(frame, await self._batcher.classify(served, frame))
+
+        def start(index: int, frame: Tensor | Refusal) -> None:
+            tasks[index] = group.create_task(one(frame))
+
+        async with asyncio.TaskGroup() as group:
+            await self._decoder.decode(served.predictor.preprocessing, images, start)
+        results: list[Any] = [tasks[index].result() for index in range(len(images))]
+        if all(isinstance(result, Refusal) for result in results):
+            raise Refusal(results[0].status, str(results[0]))
+        return results
 
 
 def _scores(served: Served, probabilities: Tensor, top_k: int) -> list[dict[str, Any]]:

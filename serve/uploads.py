@@ -2,19 +2,16 @@
 
 import asyncio
 import base64
-from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from typing import Any
 
 from pydantic import ValidationError
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File, FormParser, parse_options_header
-from starlette.requests import ClientDisconnect, Request
 
-from .limits import Budget, Limits, Refusal
+from .limits import Limits
+from .refusals import Refusal, invalid
 from .schemas import JsonBody, Parameters
 
-_LINGER_SECONDS = 2
 _MOST_FIELDS = 16
 _MOST_JSON_VALUES = 4096
 
@@ -28,10 +25,9 @@ class Upload:
     top_k: int | None = None
 
 
-async def read_upload(request: Request, limits: Limits, memory: Budget, held: ExitStack) -> Upload:
-    """Read a body in any of its three forms. Its bytes count against `memory` until `held` ends."""
-    body = await _read_body(request, limits, memory, held)
-    kind, options = parse_options_header(request.headers.get("content-type", "").encode("latin-1"))
+async def parse_upload(body: bytes, content_type: str, limits: Limits) -> Upload:
+    """Read a body in any of its three forms."""
+    kind, options = parse_options_header(content_type.encode("latin-1"))
     if kind.lower() == b"multipart/form-data":
         upload = await asyncio.to_thread(_from_form, body, options.get(b"boundary"), limits)
     elif kind.lower() == b"application/json" or body.startswith(b"{"):
@@ -43,44 +39,6 @@ async def read_upload(request: Request, limits: Limits, memory: Budget, held: Ex
     return upload
 
 
-async def discard_body(request: Request) -> None:
-    """Let a refused client finish sending, or closing its connection would lose the refusal."""
-    if request.headers.get("connection", "").lower() == "close" and "expect" not in request.headers:
-        # A RuntimeError says that the body has been read already.
-        with suppress(RuntimeError, TimeoutError, ClientDisconnect):
-            async with asyncio.timeout(_LINGER_SECONDS):
-                async for _ in request.stream():
-                    pass
-
-
-def invalid(errors: Any) -> Refusal:
-    """The first of pydantic's errors, without the input that it would quote."""
-    where = ".".join(map(str, errors[0]["loc"])) or "body"
-    return Refusal(
-        400 if errors[0]["type"] == "json_invalid" else 422, f"{where}: {errors[0]['msg']}."
-    )
-
-
-async def _read_body(request: Request, limits: Limits, memory: Budget, held: ExitStack) -> bytes:
-    def check(size: int) -> None:
-        if size > limits.body_bytes:
-            raise Refusal(413, f"The body is over the limit of {limits.megabytes} MB.")
-
-    check(int(request.headers.get("content-length", 0)))
-    body, taken = bytearray(), 0
-    held.callback(lambda: memory.release(taken))
-    try:
-        async with asyncio.timeout(limits.upload_seconds):
-            async for chunk in request.stream():
-                check(taken + len(chunk))
-                memory.take(len(chunk))
-                taken += len(chunk)
-                body += chunk
-    except (TimeoutError, ClientDisconnect) as error:
-        raise Refusal(408, f"The body did not arrive in {limits.upload_seconds:g} s.") from error
-    return bytes(body)
-
-
 def _from_json(body: bytes, limits: Limits) -> Upload:
     # Base64 has no commas or brackets. Millions of tiny values would take gigabytes to parse.
     if body.count(b",") + body.count(b"[") > _MOST_JSON_VALUES + 2 * limits.images:
@@ -88,7 +46,7 @@ def _from_json(body: bytes, limits: Limits) -> Upload:
     try:
         given = JsonBody.model_validate_json(body)
     except ValidationError as error:
-        raise invalid(error.errors()) from error
+        raise invalid(error.errors(include_input=False)) from error
     texts = given.inputs if isinstance(given.inputs, list) else [given.inputs]
     _check_count(len(texts), limits)
     top_k = given.parameters.top_k if given.parameters else None

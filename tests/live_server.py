@@ -1,14 +1,16 @@
-"""`arfnet-zoo serve` as a real process on a free loopback port."""
+"""The server on a free loopback port: as a real process, or in a thread."""
 
 import os
 import re
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager
 from types import SimpleNamespace
 
 import httpx2
+from arfnet_zoo.serve.listening import Server, bind, url_of
 
 
 def wait_for(condition, seconds=120):
@@ -40,3 +42,23 @@ def serving(folder, *arguments, **environment):
                 yield SimpleNamespace(url=url, client=client, process=process, log=log)
         finally:
             process.kill()
+
+
+@contextmanager
+def in_thread(app, port=0, **options):
+    """Much quicker to start than a process, and open to monkeypatching."""
+    with bind("127.0.0.1", port) as listener:
+        server, url, address = (
+            Server(app, listener, **options),
+            url_of(listener),
+            listener.getsockname(),
+        )
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            with httpx2.Client(base_url=url, timeout=120, trust_env=False) as client:
+                wait_for(lambda: server.started)
+                yield SimpleNamespace(url=url, client=client, address=address)
+        finally:
+            server.should_exit = True
+            thread.join()

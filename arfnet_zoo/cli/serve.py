@@ -1,11 +1,14 @@
 """`arfnet-zoo serve`."""
 
+import os
 from typing import Annotated
 
 from typer import Argument, Option
 
 from arfnet_zoo.cli import options
 from arfnet_zoo.serve.limits import Limits
+
+_KEY_VARIABLE = "ARFNET_ZOO_API_KEY"
 
 
 def command(
@@ -16,11 +19,15 @@ def command(
     port: Annotated[int, Option(min=0, max=65535, help="0 picks a free one.")] = 8000,
     api_key: Annotated[
         str | None,
-        Option(envvar="ARFNET_ZOO_API_KEY", help="What clients must send as a bearer token."),
+        Option(envvar=_KEY_VARIABLE, help="What clients must send as a bearer token."),
     ] = None,
     no_auth: Annotated[
         bool, Option("--no-auth", help="Serve any address without a key, open to all.")
     ] = False,
+    allow_host: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help="A name besides loopback that clients use. Repeatable."),
+    ] = None,
     classes: options.Classes = None,
     max_megabytes: Annotated[int, Option(help="In a request's body.")] = Limits.megabytes,
     max_pixels: Annotated[int, Option(help="In an image.")] = Limits.pixels,
@@ -31,4 +38,14 @@ def command(
     from arfnet_zoo.serve.running import serve
 
     limits = Limits(megabytes=max_megabytes, pixels=max_pixels, images=max_images, queue=max_queue)
-    serve(models, host, port, api_key=api_key, no_auth=no_auth, classes=classes, limits=limits)
+    serve(
+        models,
+        host,
+        port,
+        # Typer takes an empty variable for an unset one, which would turn the key off.
+        api_key=os.environ.get(_KEY_VARIABLE) if api_key is None else api_key,
+        no_auth=no_auth,
+        allowed_hosts=allow_host or (),
+        classes=classes,
+        limits=limits,
+    )
