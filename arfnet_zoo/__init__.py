@@ -10,6 +10,7 @@ from arfnet_zoo.models.metadata import class_names, configure
 from arfnet_zoo.models.record import Adaptation
 from arfnet_zoo.system.distributed import process_group
 from arfnet_zoo.system.errors import ZooError
+from arfnet_zoo.system.process import tune_process
 from arfnet_zoo.training.api import train
 
 __version__ = "0.1.0"
@@ -33,4 +34,5 @@ __all__ = [
     "resumable",
     "save",
     "train",
+    "tune_process",
 ]

@@ -19,6 +19,7 @@ class StandInHub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repositories = {}
         self.large_files = {}
+        self.refusals = {}  # From a part of a path to a status and the Hub's reason.
         self.environment = os.environ | {
             "HF_ENDPOINT": self.url,
             "HF_HOME": str(home),
@@ -60,7 +61,16 @@ class Handler(BaseHTTPRequestHandler):
     def body(self):
         return self.rfile.read(int(self.headers["Content-Length"]))
 
+    def refused(self):
+        for part, (status, reason) in self.server.refusals.items():
+            if part in self.path:
+                self.reply({"error": reason}, status, X_Error_Message=reason)
+                return True
+        return False
+
     def do_GET(self):
+        if self.refused():
+            return
         match = re.match(r"(?:/api/models)?/([^/]+/[^/?]+)(?:/resolve/[^/]+/(.+))?", self.path)
         repository = self.server.repositories.get(match[1]) if match else None
         if repository is None:
@@ -82,6 +92,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = self.body()
+        if self.refused():
+            return
         if self.path == "/api/repos/create":
             self.create(json.loads(body))
         elif "/preupload/" in self.path:

@@ -171,6 +171,29 @@ for back in load("hf-hub:me/toy"), timm.create_model("hf-hub:me/toy", pretrained
     assert str(saved.parent).encode() not in b"".join(files.values())
 
 
+def test_a_refusal_by_the_hub_keeps_its_cause(saved, hub):
+    hub.add("me/closed", {"README.md": b"mine"}, private=True)
+    hub.refusals = {
+        "me/card/commit": (400, "Invalid metadata in README.md"),
+        "me/large.git": (403, "Private repository storage limit reached"),
+        "me/token": (401, "Invalid credentials in Authorization header"),
+        "me/expired": (401, "The token has expired"),
+        "me/blocked": (403, "This token cannot read public repositories"),
+    }
+    lines = hub.run(f"""{ATTEMPT}
+model = load({str(saved)!r})
+attempt(publish, model, "me/card")
+attempt(publish, model, "me/large")
+for name in "token", "expired", "blocked":
+    attempt(load, "hf-hub:me/" + name)
+attempt(publish, model, "me/closed", private=False, overwrite=True)
+""").splitlines()
+    for line, (status, reason) in zip(lines[:-1], hub.refusals.values(), strict=True):
+        assert f"{status}, {reason!r}" in line
+    assert "is private" in lines[-1]
+    assert hub.repositories["me/closed"] == {"private": True, "files": {"README.md": b"mine"}}
+
+
 def test_arfnet101_downloads_its_trunk_and_then_needs_no_network(hub, saved, target_folder):
     trunk = timm.create_model("resnet101", zero_init_last=False).eval()
     hub.add("timm/resnet101.tv_in1k", {"model.safetensors": serialise(trunk.state_dict())})

@@ -30,8 +30,8 @@ def check_model_output(
     if path.exists() and not path.is_dir():
         raise ZooError(f"{str(output)!r} is a file; give a new or empty folder.")
     names = _contents(path)
-    # A writer that was killed while it filled the folder has left the config in its draft.
-    is_model = WEIGHTS_FILE in names and (CONFIG_FILE in names or any(path.glob(f"{PREFIX}*/")))
+    # A writer that was killed while it filled the folder has left the rest in its draft.
+    is_model = {CONFIG_FILE, WEIGHTS_FILE} <= names or any(path.glob(f"{PREFIX}*/ready"))
     if others := names - _MODEL_FILES if is_model else names:
         raise ZooError(
             f"{str(output)!r} holds other files ({listing(sorted(others), 3)}); "
