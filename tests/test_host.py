@@ -72,6 +72,12 @@ def test_checkpointed_dropout_gets_the_right_gradient():
     assert torch.equal(x.grad, y)
 
 
+def test_compiled_code_runs_in_a_job():
+    compiled = torch.compile(timm.layers.drop_path, backend="eager", fullgraph=True)
+    with seeded(0):
+        assert set(compiled(ONES.view(-1, 1), 0.5, True).flatten().tolist()) == {0, 2}
+
+
 def drawn_beside(job):
     """The job's result, having checked that a thread which draws meanwhile notices nothing."""
     torch.manual_seed(1)

@@ -183,6 +183,14 @@ def test_adapting_again_keeps_the_earlier_records(model, few, target_folder, tmp
     assert accuracy in (tmp_path / "r.html").read_text()
 
 
+@pytest.mark.parametrize("wrap", [torch.compile, torch.nn.DataParallel])
+def test_the_record_reaches_a_wrapped_model(model, few, wrap):
+    wrapper = wrap(adapt(model, few, method="shot", epochs=0))
+    assert adapt(wrapper, few, method="shot", epochs=0) is wrapper
+    assert wrapper.adaptation is model.adaptation
+    assert len(model.adaptation.earlier) == 1
+
+
 @pytest.mark.parametrize(
     ("name", "value"),
     [("fc.weight", torch.nan), ("conv1.weight", torch.inf), ("bn1.running_var", torch.nan)],

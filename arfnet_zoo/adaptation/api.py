@@ -20,7 +20,13 @@ from arfnet_zoo.engine.network import Network
 from arfnet_zoo.inference.evaluating import by_class_name, score
 from arfnet_zoo.models.exported import refuse_exported
 from arfnet_zoo.models.finite import check_finite
-from arfnet_zoo.models.metadata import checked_names, class_names, config_of, preprocessing_of
+from arfnet_zoo.models.metadata import (
+    checked_names,
+    class_names,
+    config_of,
+    preprocessing_of,
+    unwrapped,
+)
 from arfnet_zoo.models.record import Adaptation
 from arfnet_zoo.report import check_report_path, write_report
 from arfnet_zoo.system.distributed import broadcast
@@ -57,6 +63,7 @@ def adapt(
         options: The method's own settings, such as `epochs`; `preset="paper"` for its paper's.
     """
     started = time.monotonic()
+    given, model = model, unwrapped(model)
     refuse_exported(model, "adapt")
     settings, chosen_guides = method_settings(method, guides, **options)
     names = class_names(model) if classes is None else checked_names(model, classes)
@@ -112,7 +119,9 @@ def adapt(
         if classes is not None:
             config_of(model)["label_names"] = names
         vars(model)["adaptation"] = record
-        return model.eval()
+        if isinstance(given, nn.DataParallel | nn.parallel.DistributedDataParallel):
+            vars(given)["adaptation"] = record  # A compiled module passes attributes through.
+        return given.eval()
 
 
 def method_settings(

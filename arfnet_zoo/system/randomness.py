@@ -70,6 +70,8 @@ class _PickOutDraws(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
+        if torch.compiler.is_compiling():  # A compiled graph can use only the global generator.
+            return func(*args, **kwargs)
         name = getattr(func, "__name__", "")
         if name == "scaled_dot_product_attention":
             draws = bool(args[4] if len(args) > 4 else kwargs.get("dropout_p"))
