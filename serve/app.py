@@ -9,6 +9,8 @@ from typing import Annotated, Any
 from fastapi import APIRouter, FastAPI, Query, Request
 from fastapi import Path as InPath
 from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
+from fastapi_offline import FastAPIOffline
+from jinja2 import Template
 from prometheus_client import generate_latest
 from torch import nn
 
@@ -19,8 +21,9 @@ from .access import HostGuard, check_key, host_names, key_guard
 from .limits import Limits
 from .metrics import Measured
 from .refusals import HANDLERS, Refusal
-from .schemas import IMAGE_BODY, problems
+from .schemas import ANSWER_HEADERS, IMAGE_BODY, problems
 from .service import Service
+from .watching import Watch
 
 _TOP_K = 5
 _PAGE_POLICY = (
@@ -37,21 +40,26 @@ def create_app(
     api_key: str | None = None,
     allowed_hosts: Iterable[str] | None = None,
     limits: Limits | None = None,
+    watches: Mapping[str, Watch] | None = None,
 ) -> FastAPI:
     """An ASGI application for the named models. `/predict` uses the first.
 
     Given `allowed_hosts`, even none, it refuses any `Host` or `Origin` but those and loopback.
+    A model named in `watches` is swapped when its path is replaced.
     """
     check_key(api_key)
     service = Service(models, limits or Limits())
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        warming = asyncio.create_task(service.warm_up())
+        tasks = [asyncio.create_task(service.warm_up_all())]
+        for name, watch in (watches or {}).items():
+            tasks.append(asyncio.create_task(watch.keep_current(name, service)))
         yield
-        warming.cancel()
+        for task in tasks:
+            task.cancel()
 
-    app = FastAPI(
+    app = FastAPIOffline(
         title="arfnet-zoo",
         version=arfnet_zoo.__version__,
         description=(
@@ -78,10 +86,12 @@ def create_app(
 def _open_routes(service: Service) -> APIRouter:
     """These say nothing about the models, and need no key."""
     router = APIRouter()
-    html = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+    source = Path(__file__).with_name("page.html").read_text(encoding="utf-8")
+    template = Template(source, autoescape=True)
 
     @router.get("/", include_in_schema=False)
-    async def page() -> HTMLResponse:
+    async def page(request: Request) -> HTMLResponse:
+        html = template.render(root=request.scope.get("root_path"), limits=service.limits)
         return HTMLResponse(html, headers={"Content-Security-Policy": _PAGE_POLICY})
 
     @router.get("/health")
@@ -107,8 +117,9 @@ def _model_routes(service: Service, *, names_are_public: bool) -> APIRouter:
     )
 
     def uploading(path: str, answer: Any) -> Any:
+        responses = problems() | {200: {"headers": ANSWER_HEADERS}}
         return router.post(
-            path, response_model=answer, responses=problems(), openapi_extra=IMAGE_BODY
+            path, response_model=answer, responses=responses, openapi_extra=IMAGE_BODY
         )
 
     @uploading("/predict", schemas.Answer)
@@ -125,14 +136,14 @@ def _model_routes(service: Service, *, names_are_public: bool) -> APIRouter:
         request: Request, name: Annotated[str, which], top_k: TopK = _TOP_K
     ) -> JSONResponse:
         """As `/predict`, with the named model."""
-        return JSONResponse(await service.answer(service.predict, request, name, top_k))
+        return await service.answer(service.predict, request, name, top_k)
 
     @uploading("/models/{name}/explain", schemas.Explanation)
     async def explain(
         request: Request, name: Annotated[str, which], top_k: TopK = _TOP_K
     ) -> JSONResponse:
         """Classify one image, and show where the evidence for its best class lies."""
-        return JSONResponse(await service.answer(service.explain, request, name, top_k))
+        return await service.answer(service.explain, request, name, top_k)
 
     @router.get("/models")
     async def models() -> list[schemas.ModelInfo]:

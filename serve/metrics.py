@@ -2,8 +2,14 @@
 
 import time
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from .schemas import ModelInfo
+
+# Each class is a time series, and a model may have tens of thousands.
+_MOST_CLASSES, _OTHER_CLASSES = 100, "(other)"
+_SCORE_BUCKETS = 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99
 
 
 class Metrics:
@@ -26,6 +32,40 @@ class Metrics:
         self.queued = Gauge(
             "arfnet_zoo_queued_images", "Images accepted and not yet answered.", registry=registry
         )
+        self.reloads = Counter(
+            "arfnet_zoo_reloads", "Replacements tried.", ["model", "result"], registry=registry
+        )
+        self._models = Info("arfnet_zoo_model", "The weights served.", ["model"], registry=registry)
+        self._predictions = Counter(
+            "arfnet_zoo_predictions", "Images by best class.", ["model", "class"], registry=registry
+        )
+        self._scores = Histogram(
+            "arfnet_zoo_score",
+            "Each image's best score.",
+            ["model"],
+            buckets=_SCORE_BUCKETS,
+            registry=registry,
+        )
+        self._counted: dict[str, set[str]] = {}
+
+    def introduce(self, model: ModelInfo) -> None:
+        """Start a model's series at zero, or carry on those that suit its replacement."""
+        self._models.labels(model.name).info({"weights": model.weights})
+        self._scores.labels(model.name)
+        classes, before = set(model.classes), self._counted.get(model.name, set())
+        for label in before - classes:
+            self._predictions.remove(model.name, label)
+        self._counted[model.name] = classes if len(classes) <= _MOST_CLASSES else before & classes
+        for label in self._counted[model.name]:
+            self._predictions.labels(model.name, label)
+
+    def count(self, name: str, label: str, score: float) -> None:
+        """Of a long list of classes, those predicted first get a series of their own."""
+        counted = self._counted[name]
+        if len(counted) < _MOST_CLASSES:
+            counted.add(label)
+        self._predictions.labels(name, label if label in counted else _OTHER_CLASSES).inc()
+        self._scores.labels(name).observe(score)
 
 
 class Measured:

@@ -40,6 +40,7 @@ class Explanation(BaseModel):
 
 class ModelInfo(BaseModel):
     name: str
+    weights: str = Field(description="A digest of the weights, as in X-Model-Weights.")
     runtime: Literal["pytorch", "onnx"]
     precision: str
     classes: list[str]
@@ -77,6 +78,12 @@ IMAGE_BODY: dict[str, Any] = {
     }
 }
 
+NAME_HEADER, WEIGHTS_HEADER = "X-Model-Name", "X-Model-Weights"
+ANSWER_HEADERS = {
+    NAME_HEADER: {"description": "The model, percent-encoded.", "schema": {"type": "string"}},
+    WEIGHTS_HEADER: {"description": "Its weights, as in /models.", "schema": {"type": "string"}},
+}
+
 _CAUSES = {
     400: "The request is malformed, or holds no image.",
     401: "The server has an API key, and the request lacks it.",
@@ -85,6 +92,7 @@ _CAUSES = {
     408: "The body took too long to arrive.",
     413: "The body, an image or the number of images is over its limit.",
     422: "No image could be read, or a parameter is wrong.",
+    500: "The server failed; its log has the cause.",
     503: "The server is overloaded or not ready; see Retry-After.",
 }
 

@@ -1,6 +1,7 @@
-"""One model as the server holds it. Its methods run on the inference thread alone."""
+"""One model as the server holds it. Once made, it runs on the inference thread alone."""
 
 import functools
+import hashlib
 from typing import Any
 
 import torch
@@ -10,18 +11,21 @@ from arfnet_zoo.engine.network import Network
 from arfnet_zoo.inference.gradcam import grad_cam
 from arfnet_zoo.inference.predicting import Predictor
 from arfnet_zoo.models.exported import ExportedModel
+from arfnet_zoo.models.metadata import config_of
 from arfnet_zoo.report.figures import thumbnail
 from arfnet_zoo.system.errors import ZooError
 
 from .schemas import ModelInfo
 
 _PICTURE_SIDE = 224
+_DIGEST_LENGTH = 16
 
 
 class Served:
     def __init__(self, name: str, model: nn.Module) -> None:
         self.name = name
         self.predictor = Predictor(model)
+        self.is_warm = False
         self._model = model
         # Kernels are prepared anew for each batch size, so only these few are ever run.
         self.batch_sizes = [2**n for n in range(self.predictor.batch_size.bit_length())]
@@ -30,6 +34,7 @@ class Served:
         own = "bf16" if self.predictor.runtime.dtype == torch.bfloat16 else "fp32"
         self.info = ModelInfo(
             name=name,
+            weights=_digest(model),
             runtime="onnx" if exported else "pytorch",
             precision=model.precision if isinstance(model, ExportedModel) else own,
             classes=self.predictor.names,
@@ -37,10 +42,10 @@ class Served:
             adapted=None if exported else bool(record and not record.kept_source),
         )
 
-    def warm_up(self) -> None:
-        for size in reversed(self.batch_sizes):
-            blank = torch.zeros(size, *self.predictor.preprocessing.size, 3, dtype=torch.uint8)
-            self.predictor.probabilities(blank)
+    def warm_up(self, batch_size: int) -> None:
+        blank = torch.zeros(batch_size, *self.predictor.preprocessing.size, 3, dtype=torch.uint8)
+        if not self.predictor.probabilities(blank).isfinite().all():
+            raise ZooError("The model's scores are not numbers; its weights are damaged.")
 
     def pictures(self, frame: Tensor, label: int) -> dict[str, Any]:
         """What the model saw, alone and under the Grad-CAM map of a class."""
@@ -60,3 +65,15 @@ class Served:
             return Network(self._model, self.predictor.preprocessing, self.predictor.runtime)
         except ZooError:  # It does not end in a linear classifier.
             return None
+
+
+def _digest(model: nn.Module) -> str:
+    """The same for the same weights, on any machine and however they were loaded."""
+    if isinstance(model, ExportedModel):
+        with open(config_of(model)["file"], "rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGEST_LENGTH]
+    digest = hashlib.sha256()
+    for _, tensor in sorted(model.state_dict().items()):
+        if isinstance(tensor, Tensor):
+            digest.update(tensor.cpu().flatten().contiguous().view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:_DIGEST_LENGTH]

@@ -4,11 +4,13 @@ import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import ExitStack
 from typing import Any, NamedTuple
+from urllib.parse import quote
 
 from starlette.requests import Request
+from starlette.responses import JSONResponse
 from torch import Tensor, nn
 
-from arfnet_zoo.system.errors import ZooError, listing
+from arfnet_zoo.system.errors import ZooError, first_line, listing
 from arfnet_zoo.system.progress import log
 
 from .batching import Batcher
@@ -17,6 +19,7 @@ from .decoding import Decoder
 from .limits import Budget, Limits
 from .metrics import Metrics
 from .refusals import Refusal
+from .schemas import NAME_HEADER, WEIGHTS_HEADER
 from .served import Served
 from .uploads import Upload, parse_upload
 
@@ -32,27 +35,40 @@ class Service:
     def __init__(self, models: Mapping[str, nn.Module], limits: Limits) -> None:
         if not models:
             raise ZooError("There is no model to serve; give at least one.")
-        self.models = {name: Served(name, model) for name, model in models.items()}
+        self.models: dict[str, Served] = {}
         self.limits = limits
         self.metrics = Metrics()
-        self.ready = False
         self._batcher = Batcher(self.metrics)
         self._queue = Budget(limits.queue)
         self._bodies = Bodies(limits)
         self._decoder = Decoder(limits.pixels)
         self.metrics.queued.set_function(lambda: self._queue.used)
+        for name, model in models.items():
+            self.install(Served(name, model))
 
-    async def warm_up(self) -> None:
-        """Requests that come meanwhile wait their turn."""
-        try:
-            for served in self.models.values():
-                await self._batcher.run(served.warm_up)
-        except Exception:
-            log.exception("Warming up failed, so the server will not report ready.")
-        else:
-            self.ready = True
+    @property
+    def ready(self) -> bool:
+        return all(served.is_warm for served in self.models.values())
 
-    async def answer(self, task: Task, request: Request, name: str, top_k: int) -> Any:
+    def install(self, served: Served) -> None:
+        """Requests that the name's last model has begun stay with that model."""
+        self.models[served.name] = served
+        self.metrics.introduce(served.info)
+
+    async def warm_up(self, served: Served) -> None:
+        """Requests that come meanwhile take turns with it."""
+        for size in reversed(served.batch_sizes):
+            await self._batcher.run(served.warm_up, size)
+        served.is_warm = True
+
+    async def warm_up_all(self) -> None:
+        for name in self.models:
+            try:
+                await self.warm_up(self.models[name])
+            except Exception as error:
+                log.error("%s failed to warm up, and is not ready: %s", name, first_line(error))
+
+    async def answer(self, task: Task, request: Request, name: str, top_k: int) -> JSONResponse:
         """Carry out `predict` or `explain` within the limits, unless the client leaves first."""
         if name not in self.models:
             raise Refusal(404, f"There is no such model; choose from {listing(self.models)}.")
@@ -64,7 +80,8 @@ class Service:
             held.callback(upload.images.clear)
             self._queue.take(len(upload.images))
             held.callback(self._queue.release, len(upload.images))
-            work = asyncio.ensure_future(task(self.models[name], upload, upload.top_k or top_k))
+            served = self.models[name]
+            work = asyncio.ensure_future(task(served, upload, upload.top_k or top_k))
             # Once the body is read, the only message left is that the connection has closed.
             left = asyncio.ensure_future(request.receive())
             held.callback(work.cancel)
@@ -72,7 +89,8 @@ class Service:
             await asyncio.wait([work, left], return_when=asyncio.FIRST_COMPLETED)
             if not work.done():
                 raise Refusal(499, "The client closed the connection.")
-            return work.result()
+            headers = {NAME_HEADER: quote(name), WEIGHTS_HEADER: served.info.weights}
+            return JSONResponse(work.result(), headers=headers)
 
     async def predict(self, served: Served, upload: Upload, top_k: int) -> Any:
         answers = [
@@ -97,7 +115,9 @@ class Service:
         async def one(frame: Tensor | Refusal) -> _Classified | Refusal:
             if isinstance(frame, Refusal):
                 return frame
-            return _Classified(frame, await self._batcher.classify(served, frame))
+            probabilities = await self._batcher.classify(served, frame)
+            self.metrics.count(served.name, *served.predictor.top(probabilities, 1)[0])
+            return _Classified(frame, probabilities)
 
         def start(index: int, frame: Tensor | Refusal) -> None:
             tasks[index] = group.create_task(one(frame))

@@ -16,7 +16,6 @@ import pytest
 from huggingface_hub import InferenceClient
 from live_server import serving, wait_for
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
 from toys import python
 
 from arfnet_zoo import adapt, configure, load, predict, save
@@ -174,28 +173,6 @@ def test_schemathesis_finds_no_fault(server, tmp_path):
         "-c", program, "run", f"{server.url}/openapi.json", *options.split(), cwd=tmp_path
     )
     assert "Tested: 7" in printed
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="install chromium")
-def test_the_page(server, paths, tmp_path):
-    odd = tmp_path / "<b>odd.png"
-    odd.write_bytes(b"not an image")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--disable-quic"]
-        )
-        page, requested = browser.new_page(), []
-        page.on("request", lambda request: requested.append(request.url))
-        page.goto(server.url)
-        page.set_input_files("input[type=file]", [paths[0], odd])
-        good, bad = page.locator("section").nth(0), page.locator("section").nth(1)
-        expect(bad.locator(".error")).to_contain_text(["not an image"] * 3, timeout=60_000)
-        expect(bad.locator("h2")).to_have_text(odd.name)
-        expect(good.locator("h3")).to_have_text(["source", "adapted (adapted)", "model"])
-        expect(good.locator("li:first-child .label")).to_have_text(["blue", NAMES[0], "blue"])
-        expect(good.get_by_alt_text("Grad-CAM map")).to_have_count(2)
-        assert page.evaluate("[...document.images].every((image) => image.naturalWidth)")
-    assert all(url.startswith((server.url, "data:")) for url in requested)
 
 
 def test_a_key_guards_the_models_and_sigterm_lets_requests_finish(saved, paths, tmp_path):

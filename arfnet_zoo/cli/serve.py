@@ -28,6 +28,12 @@ def command(
         list[str] | None,
         Option(metavar="NAME", help="A name besides loopback that clients use. Repeatable."),
     ] = None,
+    root_path: Annotated[
+        str, Option(metavar="PATH", help="The prefix that a proxy strips, such as /zoo.")
+    ] = "",
+    watch: Annotated[
+        bool, Option("--watch", help="Swap a model in when its folder or file is replaced.")
+    ] = False,
     classes: options.Classes = None,
     max_megabytes: Annotated[int, Option(help="In a request's body.")] = Limits.megabytes,
     max_pixels: Annotated[int, Option(help="In an image.")] = Limits.pixels,
@@ -46,6 +52,8 @@ def command(
         api_key=os.environ.get(_KEY_VARIABLE) if api_key is None else api_key,
         no_auth=no_auth,
         allowed_hosts=allow_host or (),
+        root_path=root_path,
+        watch=watch,
         classes=classes,
         limits=limits,
     )
