@@ -10,7 +10,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from arfnet_zoo.data.decode import MAX_PIXELS, ImageSource, decode
+from arfnet_zoo.data.decode import ImageSource, decoded
+from arfnet_zoo.data.limits import MAX_PIXELS
 from arfnet_zoo.system.errors import ZooError
 
 _LUMA = (0.299, 0.587, 0.114)
@@ -54,7 +55,8 @@ class Preprocessing:
     def read(self, source: ImageSource, max_pixels: int = MAX_PIXELS) -> Tensor:
         """Decode one image to its frame."""
         side = math.floor(max(self.size) / self.crop_pct)
-        return self.frame(decode(source, at_least=side, max_pixels=max_pixels))
+        with decoded(source, at_least=side, max_pixels=max_pixels) as image:
+            return self.frame(image)
 
     def frame(self, image: Image.Image) -> Tensor:
         height, width = (math.floor(side / self.crop_pct) for side in self.size)
