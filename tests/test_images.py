@@ -41,7 +41,7 @@ def as_the_command(monkeypatch):
 
 def decode(source, **options):
     with decoded(source, **options) as image:
-        return image
+        return image.copy()
 
 
 def encoded(image, kind, **options):

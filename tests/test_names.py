@@ -108,6 +108,8 @@ def test_names_files_as_they_are_saved(tmp_path, content, encoding):
     [
         (b"cat\ndog\ncat", "more than once: 'cat'"),
         (b"cat,pet\nlion,wild", "Line 1.*several columns"),
+        (b"id,name", "Line 1.*several columns"),
+        (b"```\ncat\ndog\n```", "Line 1.*heading"),
         (b"1,cat\n2,dog", "not numbered 0 to 1"),
         (b"0,cat\n1,dog\n1,cow", "two names one number"),
         ("cat\ncafé".encode("cp1252"), "Line 2.*Windows-1252.*UTF-8"),
@@ -132,6 +134,9 @@ def test_ambiguous_names_files(tmp_path, content, message):
 def test_the_number_of_outputs_tells_a_heading_from_a_class(tmp_path):
     (file := tmp_path / "names.txt").write_text("Persian\ndog, small\ndog, large")
     assert class_list(file, 3) == ["Persian", "dog, small", "dog, large"]
+    file.write_text("0,cat,pet\n1,lion,wild")
+    with pytest.raises(ZooError, match="several columns"):
+        class_list(file, 2)
     file.write_text("tier\nkatze\nhund")
     with pytest.raises(ZooError, match="heading, since the model has 2 outputs"):
         class_list(file, 2)

@@ -39,7 +39,7 @@ ImageSource = str | os.PathLike[str] | bytes | Image.Image
 def decoded(
     source: ImageSource, *, at_least: int | None = None, max_pixels: int = MAX_PIXELS
 ) -> Iterator[Image.Image]:
-    """Read a path, an upload's bytes or a PIL image. Its memory is reserved until the block ends.
+    """Read a path, an upload's bytes or a PIL image. The picture lasts until the block ends.
 
     A JPEG is decoded at reduced size while its shorter side stays above `at_least`.
     """
@@ -58,6 +58,8 @@ def decoded(
 
         with _explained(max_pixels):
             image = _Decoder(at_least, reserve).read(source)
+        if image is not source:
+            reserved.callback(image.close)
         yield image
 
 

@@ -1,5 +1,7 @@
 """How many pixels an image may have, and how much memory the decoders may take together."""
 
+import ctypes
+import platform
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -35,6 +37,9 @@ class Allowance:
         try:
             yield
         finally:
+            if amount > self.size // 4 and platform.libc_ver()[0] == "glibc":
+                # The next image's buffers seldom fit the holes that this one leaves in the heap.
+                ctypes.CDLL(None).malloc_trim(0)
             with self._released:
                 self._free += amount
                 self._released.notify()

@@ -12,7 +12,7 @@ _HEADING_WORD = (
     "class(es)?|labels?|categor(y|ies)|names?|species|breeds?|types?|kinds?|tags?|objects?|"
     "items?|titles?|descriptions?|diagnos[ie]s|list"
 )
-_HEADING = re.compile(rf"(({_HEADING_WORD})[ _]?)+|#( .*)?|.*:", re.I)
+_HEADING = re.compile(rf"(({_HEADING_WORD})[ _]?)+|#( .*)?|.*:|```.*", re.I)
 _TITLE = re.compile(rf"(?<![a-z])({_HEADING_WORD})(?![a-z])|^#|^//", re.I)
 
 
@@ -26,11 +26,12 @@ def read_names(path: Path, count: int | None) -> list[Any] | dict[Any, Any]:
     if path.suffix.lower() == ".json" or re.match(r"""[\[{]\s*["'\[{]|\{\s*\d|\[\d+,""", text):
         return _from_json(text, path)
     rows = read_rows(path)
-    if len(rows) == 1:
+    if len(rows) == 1 and not any(map(_HEADING.fullmatch, rows[0].cells)):
         return rows[0].cells
     if numbered := _numbered(rows, path):
         return numbered
-    if path.suffix.lower() != ".csv" and '"' not in text:
+    is_table = '"' in text or sum(row.cells[0].isdecimal() for row in rows) > len(rows) / 2
+    if path.suffix.lower() != ".csv" and not is_table:
         rows = read_rows(path, "\t")  # In plain text, a comma is part of the name.
     names = []
     for line, cells in rows:
