@@ -224,6 +224,13 @@ def test_a_200_megapixel_photo_is_decoded_at_reduced_size():
     assert decode(photo, at_least=256).size == (2040, 1530)
 
 
+@given(st.integers(1, 300), st.integers(1, 300), st.sampled_from(["RGB", "RGBA"]), st.booleans())
+def test_a_webp_is_measured_before_it_is_opened(width, height, mode, lossless):
+    file = encoded(Image.new(mode, (width, height)), "WEBP", lossless=lossless)
+    with pytest.raises(ImageTooLargeError, match=f"^{width}x{height} is over"):
+        decode(file[:32], max_pixels=width * height - 1)
+
+
 def test_uploads_wait_for_each_others_memory(monkeypatch):
     monkeypatch.setattr(limits, "UPLOADS", limits.Allowance(limits.picture_bytes(SCENE.size)))
     file = encoded(SCENE, "PNG")

@@ -6,10 +6,11 @@ import open_clip
 import pytest
 import timm
 import torch
+from PIL import Image
 from safetensors.torch import load_file, save_file
 from toys import logits
 
-from arfnet_zoo import ZooError, class_names, evaluate, load
+from arfnet_zoo import ZooError, class_names, evaluate, load, predict
 from arfnet_zoo.data.images import read_images, resize
 from arfnet_zoo.data.preprocessing import Preprocessing
 from arfnet_zoo.guides.registry import GUIDES
@@ -104,6 +105,13 @@ def test_a_cards_accuracy_comes_back(data):
     name = "arfnet50.office31_amazon"
     stated = json.loads((CHECKPOINTS / name / "config.json").read_text())["accuracy"]["dslr"]
     assert evaluate(load(name), data / "office31/dslr").accuracy == pytest.approx(stated, abs=0.015)
+
+
+def test_clip_tells_apart_names_that_differ_after_a_comma():
+    model = load("arfnet_clip_b32", classes=["square, red", "square, blue"])
+    red, blue = predict(model, [Image.new("RGB", (64, 64), colour) for colour in ("red", "blue")])
+    assert (red.label, blue.label) == ("square, red", "square, blue")
+    assert min(red.score, blue.score) > 0.8
 
 
 def test_a_plain_timm_name_loads():

@@ -124,7 +124,13 @@ class _Decoder:
         return image if all(zlib.crc32(image.tobytes()) == crc for crc in checksums) else None
 
     def _from_file(self, file: IO[bytes]) -> Image.Image:
-        start = file.read(16)
+        start = file.read(32)
+        if _format(start) == "WEBP":
+            size = limits.webp_size(start)
+            self._reserve(size, limits.picture_bytes(size, "WEBP"))
+            image: Image.Image = Image.open(file, formats=["WEBP"])
+            image.load()
+            return _as_shown(image, _orientation(image))
         try:
             image = Image.open(file, formats=FORMATS)
         except UnidentifiedImageError:

@@ -1,7 +1,5 @@
 """How many pixels an image may have, and how much memory the decoders may take together."""
 
-import ctypes
-import platform
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +17,8 @@ _BYTES_A_PIXEL = 12
 _DECODERS_BYTES_A_PIXEL = {"WEBP": 8, "AVIF": 12, "JPEG2000": 20, "HEIF": 2}
 # Row buffers, row pointers and resampling weights, which count in a very thin image.
 _BYTES_A_LINE = 64
+# For each kind of WebP: the width's offset and bits, the bits until the height, and what 0 means.
+_WEBP_SIZE_FIELDS = {b"VP8 ": (26, 14, 16, 0), b"VP8L": (21, 14, 14, 1), b"VP8X": (24, 24, 24, 1)}
 
 
 class Allowance:
@@ -37,9 +37,6 @@ class Allowance:
         try:
             yield
         finally:
-            if amount > self.size // 4 and platform.libc_ver()[0] == "glibc":
-                # The next image's buffers seldom fit the holes that this one leaves in the heap.
-                ctypes.CDLL(None).malloc_trim(0)
             with self._released:
                 self._free += amount
                 self._released.notify()
@@ -73,6 +70,13 @@ def picture_bytes(size: tuple[int, int], kind: str | None = None) -> int:
     """The most memory that it takes to decode an 8-bit picture of a format and make it upright."""
     each = _BYTES_A_PIXEL + _DECODERS_BYTES_A_PIXEL.get(kind or "", 0)
     return size[0] * size[1] * each + sum(size) * _BYTES_A_LINE
+
+
+def webp_size(header: bytes) -> tuple[int, int]:
+    """The canvas in a WebP file's first 30 bytes. Pillow allocates it twice over on opening."""
+    start, bits, stride, least = _WEBP_SIZE_FIELDS[header[12:16]]
+    fields, mask = int.from_bytes(header[start:30], "little"), 2**bits - 1
+    return (fields & mask) + least, (fields >> stride & mask) + least
 
 
 def buffer_bytes(image: Any) -> int:
