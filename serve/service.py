@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -10,12 +11,12 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse
 from torch import Tensor, nn
 
-from arfnet_zoo.system.errors import ZooError, first_line, listing
+from arfnet_zoo.data.reader import decoding_threads
+from arfnet_zoo.system.errors import ImageError, ImageTooLargeError, ZooError, first_line, listing
 from arfnet_zoo.system.progress import log
 
 from .batching import Batcher
 from .bodies import Bodies
-from .decoding import Decoder
 from .limits import Budget, Limits
 from .metrics import Metrics
 from .refusals import Refusal
@@ -41,7 +42,7 @@ class Service:
         self._batcher = Batcher(self.metrics)
         self._queue = Budget(limits.queue)
         self._bodies = Bodies(limits)
-        self._decoder = Decoder(limits.pixels)
+        self._decoders = ThreadPoolExecutor(decoding_threads(), "decode")
         self.metrics.queued.set_function(lambda: self._queue.used)
         for name, model in models.items():
             self.install(Served(name, model))
@@ -110,24 +111,30 @@ class Service:
 
     async def _classify(self, served: Served, images: list[bytes]) -> list[Any]:
         """A `_Classified` or a `Refusal` for each image. If all are refused, so is the request."""
-        tasks: dict[int, asyncio.Task[_Classified | Refusal]] = {}
 
-        async def one(frame: Tensor | Refusal) -> _Classified | Refusal:
+        async def one(image: bytes) -> _Classified | Refusal:
+            frame = await asyncio.wrap_future(self._decoders.submit(self._decode, served, image))
             if isinstance(frame, Refusal):
                 return frame
             probabilities = await self._batcher.classify(served, frame)
             self.metrics.count(served.name, *served.predictor.top(probabilities, 1)[0])
             return _Classified(frame, probabilities)
 
-        def start(index: int, frame: Tensor | Refusal) -> None:
-            tasks[index] = group.create_task(one(frame))
-
-        async with asyncio.TaskGroup() as group:
-            await self._decoder.decode(served.predictor.preprocessing, images, start)
-        results: list[Any] = [tasks[index].result() for index in range(len(images))]
+        results: list[Any] = await asyncio.gather(*map(one, images))
         if all(isinstance(result, Refusal) for result in results):
             raise Refusal(results[0].status, str(results[0]))
         return results
+
+    def _decode(self, served: Served, image: bytes) -> Tensor | Refusal:
+        """The decoder holds all uploads to one allowance of memory, however many threads call it.
+
+        A failure is returned, since its traceback would keep the picture alive past its turn.
+        """
+        try:
+            return served.predictor.preprocessing.read(image, self.limits.pixels)
+        except ImageError as error:
+            status = 413 if isinstance(error, ImageTooLargeError) else 422
+            return Refusal(status, f"Cannot read the image: {error}.")
 
 
 def _scores(served: Served, probabilities: Tensor, top_k: int) -> list[dict[str, Any]]:

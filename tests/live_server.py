@@ -22,9 +22,9 @@ def wait_for(condition, seconds=120):
 
 
 @contextmanager
-def serving(folder, *arguments, **environment):
+def serving(folder, *arguments, start=("-m", "arfnet_zoo"), **environment):
     log = folder / "server.log"
-    command = [sys.executable, "-m", "arfnet_zoo", "serve", "--port", "0", *map(str, arguments)]
+    command = [sys.executable, *start, "serve", "--port", "0", *map(str, arguments)]
     environment = os.environ | environment
     with (
         log.open("w") as file,

@@ -5,7 +5,6 @@ import json
 import select
 import socket
 import sys
-import threading
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -20,7 +19,7 @@ from PIL import Image
 
 from arfnet_zoo.data.preprocessing import Preprocessing
 from arfnet_zoo.inference.predicting import Predictor
-from arfnet_zoo.serve import decoding, listening
+from arfnet_zoo.serve import listening
 from arfnet_zoo.system.errors import ZooError
 
 RED = 170, 70, 70
@@ -163,41 +162,25 @@ def test_a_pause_ends_an_upload_but_a_slow_one_arrives(model):
         assert paused.recv(1024).startswith(b"HTTP/1.1 408")
 
 
-def test_a_request_decodes_small_images_together_and_large_ones_alone(model, monkeypatch):
-    monkeypatch.setattr(decoding, "decoding_threads", lambda: 8)
-    monkeypatch.setattr(decoding, "_PIXELS_AT_ONCE", 8 * 40**2)
-    frame, lock, open_now, seen = Preprocessing.frame, threading.Lock(), [], []
-
-    def slow_frame(preprocessing, image):
-        with lock:
-            open_now.append(image.width * image.height)
-            seen.append(list(open_now))
-        time.sleep(0.05)
-        with lock:
-            open_now.remove(image.width * image.height)
-        return frame(preprocessing, image)
-
-    monkeypatch.setattr(Preprocessing, "frame", slow_frame)
-    files = [picture(200), picture(40, (70, 170, 70)), picture(80, (70, 70, 170)), picture(301)] * 6
-    with in_thread(create_app({"m": model}, limits=Limits(pixels=300**2))) as server:
-        answers = server.client.post("/predict", files=[("f", file) for file in files]).json()
-    got = [answer["status"] if "status" in answer else answer[0]["label"] for answer in answers]
-    assert got == ["red", "green", "blue", 413] * 6
-    assert all(len(sizes) == 1 or sum(sizes) <= 8 * 40**2 for sizes in seen)
-    assert max(map(len, seen)) > 2
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_a_request_of_many_large_images_adds_under_a_gigabyte(saved, tmp_path):
+def test_no_request_adds_a_gigabyte(saved, tmp_path):
     def kilobytes(field):
         status = Path(f"/proc/{server.process.pid}/status").read_text()
         return int(status.partition(f"{field}:")[2].split()[0])
 
-    whole = picture(5400, (*RED, 254), mode="RGBA", compress_level=1)
-    files = [whole] * 4 + [whole[:-2000]] * 10
-    with serving(tmp_path, saved, OMP_NUM_THREADS="8") as server:
-        before = kilobytes("VmRSS")
+    def outcomes(files):
         answers = server.client.post("/predict", files=[("f", file) for file in files]).json()
-        assert [answer[0]["label"] for answer in answers[:4]] == ["red"] * 4
-        assert [answer["status"] for answer in answers[4:]] == [422] * 10
-        assert kilobytes("VmHWM") - before < 10**6
+        return [a["status"] if "status" in a else a[0]["label"] for a in answers]
+
+    large = picture(5400, (*RED, 254), mode="RGBA", compress_level=1)
+    huge, phone = picture(15_800, 0, mode="1"), picture(14_200, kind="JPEG")
+    # One such character makes Python keep four bytes for each of the others.
+    wide = '{"inputs": "data:,\N{GRINNING FACE}%s"}' % ("A" * (63 * 2**20))
+    # Decoding has a thread for each of torch's, and only this call gives more than the cores.
+    program = "import torch, arfnet_zoo.cli as c; torch.set_num_threads(8); c.main()"
+    with serving(tmp_path, saved, start=("-c", program)) as server:
+        before = kilobytes("VmRSS")
+        assert server.client.post("/predict", content=wide).status_code == 422
+        files = [large] * 4 + [large[:-2000]] * 6 + [huge, phone, bytes(50 * 2**20)]
+        assert outcomes(files) == ["red"] * 4 + [422] * 6 + [413, "red", 422]
+        assert kilobytes("VmHWM") - before < 10**9 / 1024
