@@ -18,7 +18,7 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
 from toys import python, same_weights, tiny
 
-from arfnet_zoo import ZooError, adapt, cli, configure, predict, save, train
+from arfnet_zoo import ZooError, adapt, cli, configure, load, predict, save, train
 from arfnet_zoo.system import device, process, randomness
 from arfnet_zoo.system.runtime import Runtime, seeded
 
@@ -70,6 +70,10 @@ def test_checkpointed_dropout_gets_the_right_gradient():
         y = checkpoint(F.dropout, x, use_reentrant=False)
         y.sum().backward()
     assert torch.equal(x.grad, y)
+
+
+def test_loading_and_saving_leave_the_hosts_numbers_alone(saved, tmp_path):
+    drawn_beside(lambda: save(load(saved), tmp_path / "copy"))
 
 
 def test_compiled_code_runs_in_a_job():

@@ -171,7 +171,7 @@ for back in load("hf-hub:me/toy"), timm.create_model("hf-hub:me/toy", pretrained
     assert str(saved.parent).encode() not in b"".join(files.values())
 
 
-def test_a_refusal_by_the_hub_keeps_its_cause(saved, hub):
+def test_a_refusal_by_the_hub_keeps_its_cause(saved, hub, target_folder):
     hub.add("me/closed", {"README.md": b"mine"}, private=True)
     hub.refusals = {
         "me/card/commit": (400, "Invalid metadata in README.md"),
@@ -179,6 +179,7 @@ def test_a_refusal_by_the_hub_keeps_its_cause(saved, hub):
         "me/token": (401, "Invalid credentials in Authorization header"),
         "me/expired": (401, "The token has expired"),
         "me/blocked": (403, "This token cannot read public repositories"),
+        "dinov2": (403, "Blocked by your organisation"),
     }
     lines = hub.run(f"""{ATTEMPT}
 model = load({str(saved)!r})
@@ -186,6 +187,7 @@ attempt(publish, model, "me/card")
 attempt(publish, model, "me/large")
 for name in "token", "expired", "blocked":
     attempt(load, "hf-hub:me/" + name)
+attempt(adapt, model, {str(target_folder)!r}, guides=["dinov2"])
 attempt(publish, model, "me/closed", private=False, overwrite=True)
 """).splitlines()
     for line, (status, reason) in zip(lines[:-1], hub.refusals.values(), strict=True):

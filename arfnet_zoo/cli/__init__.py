@@ -10,6 +10,7 @@ from typing import NoReturn
 import typer
 
 from arfnet_zoo.cli.streams import safe_streams
+from arfnet_zoo.data.limits import raise_pillow_limit
 from arfnet_zoo.system.errors import ZooError, explain_full_gpu
 from arfnet_zoo.system.process import tune_process
 from arfnet_zoo.system.progress import log
@@ -50,6 +51,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run the process's own command line or, leaving the process untuned, the given one."""
     if arguments is None:
         tune_process()
+        raise_pillow_limit()
     if not (sys.argv[1:] if arguments is None else arguments):
         arguments = ["--help"]
     handler = _StandardError()

@@ -21,7 +21,7 @@ from arfnet_zoo.data.files import PathLike
 from arfnet_zoo.data.images import ImageSet
 from arfnet_zoo.system import distributed
 from arfnet_zoo.system.errors import ZooError
-from arfnet_zoo.system.outputs import atomic, held, write_tensors
+from arfnet_zoo.system.outputs import atomic, held, resume_folder, write_tensors
 from arfnet_zoo.system.progress import log
 from arfnet_zoo.system.runtime import Runtime
 
@@ -41,10 +41,9 @@ _journal: ContextVar[_Journal | None] = ContextVar("journal", default=None)
 def resumable(output: PathLike) -> Iterator[None]:
     """Let the `train` or `adapt` call inside resume after a kill or an error.
 
-    Its progress is kept in a private, hidden folder beside `output` until the block succeeds.
+    Its progress is kept in a private, hidden folder by `output` until the block succeeds.
     """
-    path = Path(output).expanduser().resolve()
-    folder = path.with_name(f".{path.name}.resume")
+    folder = resume_folder(Path(output).expanduser().resolve())
     token = _journal.set(_Journal(folder))
     try:
         with _kept_on_failure(folder, output):

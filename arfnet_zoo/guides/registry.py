@@ -45,8 +45,8 @@ class Guide:
             return read_weights(download(self.hub_id, self.filename))
         except DownloadError as error:
             raise DownloadError(
-                f"The {self.title} guide ({self.megabytes} MB) is not cached and could not be "
-                "downloaded; connect to the Hub once, or adapt with guides=() (--guides none)."
+                f"{error} It is the {self.title} guide ({self.megabytes} MB); "
+                "to do without, adapt with guides=() (--guides none)."
             ) from error
 
     @torch.no_grad()

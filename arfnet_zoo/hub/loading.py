@@ -19,11 +19,13 @@ from arfnet_zoo.models.text import build_classifier, is_untrained
 from arfnet_zoo.system.download import download, read_weights
 from arfnet_zoo.system.errors import ZooError, first_line, listing
 from arfnet_zoo.system.outputs import CONFIG_FILE, EXAMINER_FILE, WEIGHTS_FILE
+from arfnet_zoo.system.randomness import own_generators
 
 FORMAT_VERSION = 1
 SECTION = "arfnet_zoo"
 
 
+@own_generators(0)  # Building a model draws weights, which are then replaced.
 def load(source: PathLike, *, classes: Classes | None = None, **preprocessing: Any) -> nn.Module:
     """Load a zoo or timm name, a saved folder, `"hf-hub:owner/name"` or an export, in eval mode.
 

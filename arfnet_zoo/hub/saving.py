@@ -22,6 +22,7 @@ from arfnet_zoo.models.metadata import (
     config_of,
     output_layers,
     preprocessing_of,
+    unwrapped,
 )
 from arfnet_zoo.system import distributed
 from arfnet_zoo.system.errors import ZooError, first_line
@@ -48,6 +49,7 @@ def save(model: nn.Module, folder: PathLike, *, overwrite: bool = False) -> Path
     """
     if not distributed.is_leader():
         return Path(folder)
+    model = unwrapped(model)
     path = check_model_output(folder, overwrite=overwrite, inputs=origin(model))
     with atomic(path, overwrite=overwrite) as draft:
         write_folder(model, draft)
@@ -63,6 +65,7 @@ def save(model: nn.Module, folder: PathLike, *, overwrite: bool = False) -> Path
 
 
 def write_folder(model: nn.Module, folder: Path, hub_id: str | None = None) -> None:
+    model = unwrapped(model)
     refuse_exported(model, "save or publish")
     if "architecture" not in config_of(model):
         raise ZooError("Only models made by load() or timm.create_model() can be saved.")

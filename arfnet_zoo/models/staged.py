@@ -4,12 +4,12 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import torch
 from timm.layers import get_device_dtype
 from timm.models import checkpoint, group_parameters
 from torch import Tensor, nn
 
 from arfnet_zoo.models.fusion import AttentionFusion
+from arfnet_zoo.system.randomness import own_generators
 
 STAGES = 4
 
@@ -48,8 +48,7 @@ class ARFNet(nn.Module):
             raise ValueError(f"The trunk's {count} blocks do not make {STAGES} equal stages.")
         ends = self.feature_info[-count:][count // STAGES - 1 :: count // STAGES]
         # No checkpoint of a trunk holds these weights, so a seed makes every load the same model.
-        with torch.random.fork_rng([]):
-            torch.default_generator.manual_seed(0)
+        with own_generators(0):
             blocks = [
                 AttentionFusion(
                     end["num_chs"],
