@@ -4,148 +4,231 @@ Only the pass over the images is cached; everything after it is the library's ow
 Delete `benchmarks/cache` after changing a source model, a guide or the decoder.
 """
 
+import copy
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass
+import json
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from itertools import permutations
 from pathlib import Path
+from typing import Any
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors import safe_open
+from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from arfnet_zoo import class_names, load, save
+from arfnet_zoo import load, save, tune_process
 from arfnet_zoo.adaptation.auto import Auto
-from arfnet_zoo.adaptation.auto.evidence import Observations
-from arfnet_zoo.adaptation.job import Job
+from arfnet_zoo.adaptation.auto.observing import assemble, model_features, pixel_summaries
+from arfnet_zoo.adaptation.job import Job, Outcome
 from arfnet_zoo.data.files import find_images
 from arfnet_zoo.data.images import ImageSet, read_images
 from arfnet_zoo.data.preprocessing import Preprocessing
-from arfnet_zoo.engine.feed import encode
 from arfnet_zoo.engine.network import Network
-from arfnet_zoo.guides.registry import GUIDES, NEUTRAL_NAMES
-from arfnet_zoo.labelling.heads import fit_head
+from arfnet_zoo.guides.features import image_features, name_embeddings
+from arfnet_zoo.guides.heads import guide_heads, head_sample
+from arfnet_zoo.guides.registry import DEFAULT_GUIDES, GUIDES
+from arfnet_zoo.labelling.folder import Observations
+from arfnet_zoo.labelling.heads import Head, fit_head
 from arfnet_zoo.system.runtime import Runtime, seeded
-from arfnet_zoo.training.api import Training, train_on
+from arfnet_zoo.training.api import train_on_files
 
 CACHE = Path(__file__).parent / "cache"
-SETS = {
-    "office31": ("amazon", "dslr", "webcam"),
-    "pacs": ("photo", "sketch"),
+TUNED_ON = {
+    "corn_leaves": ("plantvillage", "plantdoc"),
+    "cracks": ("concrete", "brickwork"),
+    "digits": ("mnist", "usps", "chars74k_street"),
     "potato": ("plantvillage", "pld"),
+    "steel_defects": ("neu", "x_sdd"),
+    "traffic_signs": ("germany", "belgium"),
 }
-SET_OF = {domain: name for name, domains in SETS.items() for domain in domains}
-TASKS = [(a, b) for domains in SETS.values() for a in domains for b in domains if a != b]
+UNTOUCHED = {"hand_signs": ("massey", "ankara"), "white_cells": ("pbc_barcelona", "bccd")}
+SPECIALIST = TUNED_ON | UNTOUCHED
+SETS = {"office31": ("amazon", "dslr", "webcam"), "pacs": ("photo", "sketch")} | SPECIALIST
+
+Files = list[Path]
+
+
+def tasks(sets: Sequence[str]) -> list[tuple[str, str]]:
+    """Pairs of domains, each named `set/domain`."""
+    return [(f"{name}/{a}", f"{name}/{b}") for name in sets for a, b in permutations(SETS[name], 2)]
+
+
+def shuffled(items: Sequence[Any], seed: int) -> list[Any]:
+    order = torch.randperm(len(items), generator=torch.Generator().manual_seed(seed))
+    return [items[index] for index in order.tolist()]
+
+
+def skewed(files: Files, kind: str, seed: int) -> Files:
+    """A third of the classes ("partial"), a "long-tail" down to a twentieth, or else all."""
+    classes = shuffled(sorted({file.parent.name for file in files}), seed)
+    if kind == "partial":
+        return [file for file in files if file.parent.name in classes[: max(len(classes) // 3, 2)]]
+    if kind != "long-tail":
+        return files
+    kept = set()
+    for name, share in zip(classes, torch.logspace(0, -1, len(classes), 20).tolist(), strict=True):
+        members = shuffled([file for file in files if file.parent.name == name], seed)
+        kept.update(members[: max(round(len(members) * share), 1)])
+    return [file for file in files if file in kept]
 
 
 @dataclass(frozen=True)
 class Source:
-    """A source model, and the name under which its features are cached."""
+    """A source model: a trunk, the name under which its features are cached, and heads."""
 
-    model: nn.Module
-    features_key: str
+    trunk: Callable[[], nn.Module]
+    key: str
+    names: list[str]
+    head: Head
+    guide_heads: dict[str, Head]
 
 
-@dataclass(frozen=True)
-class Run:
-    """A finished adaptation, which can be scored on any rows of the pool."""
+class HeadOnly:
+    """Stands in for a network where only its head may change, which saves copying a trunk."""
 
-    pool: "Pool"
-    source: Source
-    job: Job
+    has_bias = True
 
-    def accuracy(self, rows: Tensor) -> tuple[float, float]:
-        """Percent right, before and after."""
-        network = self.job.network
-        features = self.pool.features(self.source, rows)
-        with torch.no_grad():
-            before = self.source.model.get_classifier()(features)
-        if any(not key.startswith("fc.") for key in network.changes(self.source.model)):
-            features = self.pool.encode(network, self.pool.images.subset(rows))
-        after, truth = network.head.detached()(features), self.pool.labels[rows]
-        return tuple(100 * (x.argmax(1) == truth).float().mean().item() for x in (before, after))
+    def __init__(self, head: Head) -> None:
+        self.head = head
+
+    def copy(self) -> "HeadOnly":
+        return HeadOnly(self.head)
+
+    def set_head(self, head: Head) -> None:
+        self.head = head
 
 
 class Pool:
-    """Every image of `root/<set>/<domain>/<class>/`, addressed by row."""
+    """The images of `root/<set>/<domain>/<class>/`.
 
-    def __init__(self, root: Path) -> None:
-        self.runtime = Runtime.detect()
-        files = [
-            path for domain, name in SET_OF.items() for path in find_images(root / name / domain)
-        ]
-        self.images = read_images(files, Preprocessing())
-        domains = [path.parent.parent.name for path in self.images.paths]
-        self.rows = {d: torch.tensor([i for i, x in enumerate(domains) if x == d]) for d in SET_OF}
-        self.names = {
-            d: sorted(p.name for p in (root / s / d).iterdir()) for d, s in SET_OF.items()
-        }
-        pairs = zip(domains, self.images.paths, strict=True)
-        self.labels = torch.tensor([self.names[d].index(path.parent.name) for d, path in pairs])
-        self.source = functools.cache(self._source)
-        self._embeddings = functools.cache(
-            lambda names: GUIDES["clip"].name_embeddings(list(names), self.runtime)
-        )
+    Without `fine_tune`, `auto` never goes beyond the head, and no image is read twice.
+    """
+
+    def __init__(self, root: Path, *, fine_tune: bool = False) -> None:
+        tune_process()
         CACHE.mkdir(exist_ok=True)
+        self.root, self.fine_tune, self.runtime = root, fine_tune, Runtime.detect()
+        self._tables: dict[str, dict[str, Tensor]] = {}
+        self._pretrained = functools.cache(lambda: load("arfnet50"))
+        self.files = functools.cache(self._files)
+        self.source = functools.cache(self._source)
+        self._names = functools.cache(self._embed_names)
 
-    def adapt(self, source: Source, rows: Tensor, guides: tuple[str, ...], seed: int) -> Run:
-        rows, names = rows.sort().values, class_names(source.model)
-        features = self.features(source, rows)
-        guided = {
-            name: self._cached(
-                name, rows, functools.partial(GUIDES[name].features, runtime=self.runtime)
-            )
-            for name in guides
-        }
-        embeddings = self._embeddings((*names, *NEUTRAL_NAMES)) if "clip" in guides else None
-        job = Job(self.network(source), self.images.subset(rows), names, guides)
-        seen = Observations(job.network.head.detached()(features), features, guided, embeddings)
+    def truth(self, source: Source, files: Files) -> Tensor:
+        return torch.tensor([source.names.index(file.parent.name) for file in files])
+
+    def observe(
+        self, source: Source, files: Files, guides: Sequence[str]
+    ) -> tuple[Job, Observations]:
+        network, images = HeadOnly(source.head), None
+        if self.fine_tune:
+            network, images = self.network(source), self.images(files)
+        job = Job(network, images, source.names, tuple(guides), source.guide_heads)
+        guided = {name: self.guided(name, files) for name in guides}
+        names = {g: self._names(g, tuple(source.names)) for g in guides if GUIDES[g].embed_text}
+        pixels = self._cached("pixels", files, lambda x: pixel_summaries(x, self.runtime))
+        return job, assemble(job, self.features(source, files), guided, names, pixels)
+
+    def adapt(
+        self,
+        source: Source,
+        files: Files,
+        guides: Sequence[str] = DEFAULT_GUIDES,
+        seed: int = 0,
+        **options: Any,
+    ) -> Outcome:
+        settings = Auto(**options) if self.fine_tune else Auto(**options, enough_fit=0)
         with seeded(seed):
-            Auto().conclude(job, seen)
-        return Run(self, source, job)
+            return settings.conclude(*self.observe(source, files, guides))
+
+    def accuracy(self, source: Source, outcome: Outcome, files: Files) -> tuple[float, float]:
+        """Percent right, before and after."""
+        features, network = self.features(source, files), outcome.network
+        before = source.head(features)
+        if outcome.evidence.get("fine_tuned_fit", 0) > outcome.evidence.get("head_fit", 1):
+            features = model_features(network, self.images(files))
+        after, truth = network.head.detached()(features), self.truth(source, files)
+        return tuple(100 * (x.argmax(1) == truth).float().mean().item() for x in (before, after))
+
+    def images(self, files: Files) -> ImageSet:
+        images = read_images(files, Preprocessing())
+        rows = {path: row for row, path in enumerate(images.paths)}
+        return images.subset(torch.tensor([rows[file] for file in files]))
 
     def network(self, source: Source) -> Network:
-        return Network(source.model, self.images.preprocessing, self.runtime)
+        model = copy.deepcopy(source.trunk())
+        model.reset_classifier(len(source.names))
+        model.get_classifier().load_state_dict(vars(source.head))
+        return Network(model, Preprocessing(), self.runtime)
 
-    def encode(self, network: Network, images: ImageSet) -> Tensor:
-        return encode(images, network.snapshot(), self.runtime, "Features").cpu()
+    def features(self, source: Source, files: Files) -> Tensor:
+        def compute(images: ImageSet) -> Tensor:
+            return model_features(Network(source.trunk(), Preprocessing(), self.runtime), images)
 
-    def features(self, source: Source, rows: Tensor) -> Tensor:
-        return self._cached(
-            source.features_key, rows, lambda x: self.encode(self.network(source), x)
-        )
+        return self._cached(source.key, files, compute)
 
-    def trained(self, key: str, domain: str, rows: Tensor) -> Source:
-        """The model that `train` makes of these rows with its defaults."""
+    def guided(self, name: str, files: Files) -> Tensor:
+        return self._cached(name, files, lambda x: image_features(GUIDES[name], x, self.runtime))
+
+    def probed(self, files: Files) -> Source:
+        """The model that `train(..., epochs=0)` makes: new heads on the unchanged trunk."""
+        names = sorted({file.parent.name for file in files})
+        bare = Source(self._pretrained, "trunk", names, None, {})
+        labels = self.truth(bare, files)
+        head = fit_head(self.features(bare, files), labels, len(names))
+        rows = head_sample(labels, len(names))
+        heads = {
+            name: fit_head(self.guided(name, files)[rows].float(), labels[rows], len(names))
+            for name in DEFAULT_GUIDES
+        }
+        return replace(bare, head=head, guide_heads=heads)
+
+    def trained(self, key: str, files: Files) -> Source:
+        """The model that `train` makes of these files with its defaults."""
         folder = CACHE / "sources" / key
         if not folder.exists():
-            images, names = self.images.subset(rows.sort().values), self.names[domain]
-            labels = self.labels[rows.sort().values]
-            save(train_on(load("arfnet50"), images, labels, names, Training(), seed=0), folder)
-        return Source(load(folder), key)
+            save(train_on_files(load("arfnet50"), {f: f.parent.name for f in files}, 0), folder)
+        return _as_source(load(folder), key)
 
-    def probed(self, domain: str, rows: Tensor) -> Source:
-        """The model that `train(..., epochs=0)` makes: a new head on the unchanged trunk."""
-        names = self.names[domain]
-        features = self.features(Source(load("arfnet50"), "trunk"), rows)
-        head = fit_head(features, torch.eye(len(names))[self.labels[rows]])
-        model = load("arfnet50")
-        model.reset_classifier(len(names))
-        model.get_classifier().load_state_dict(vars(head))
-        model.pretrained_cfg["label_names"] = names
-        return Source(model, "trunk")
+    def _files(self, domain: str) -> Files:
+        """In an order that says nothing of the classes, as the library's does."""
+        files = find_images(self.root / domain)
+        return sorted(files, key=lambda file: zlib.crc32(self._name(file).encode()))
 
     def _source(self, domain: str) -> Source:
-        if SET_OF[domain] == "office31":
-            return Source(load(f"arfnet50.office31_{domain}"), domain)
-        return self.trained(domain, domain, self.rows[domain])
+        name, _, part = domain.partition("/")
+        if name == "office31":
+            return _as_source(load(f"arfnet50.office31_{part}"), part)
+        return self.probed(self.files(domain))
 
-    def _cached(self, key: str, rows: Tensor, compute: Callable[[ImageSet], Tensor]) -> Tensor:
+    def _embed_names(self, guide: str, names: tuple[str, ...]) -> Tensor:
+        path = CACHE / f"names-{guide}-{zlib.crc32(repr(names).encode())}.pt"
+        if not path.exists():
+            torch.save(name_embeddings(GUIDES[guide], list(names), self.runtime), path)
+        return torch.load(path)
+
+    def _name(self, file: Path) -> str:
+        return "/".join(file.parts[-4:])
+
+    def _cached(self, key: str, files: Files, compute: Callable[[ImageSet], Tensor]) -> Tensor:
         path = CACHE / f"{key}.safetensors"
-        table = load_file(path)["features"] if path.exists() else None
-        missing = rows if table is None else rows[table[rows, 0].isnan()]
-        if len(missing):
-            fresh = compute(self.images.subset(missing))
-            blank = torch.full((len(self.images), fresh.shape[1]), torch.nan)
-            table = (blank if table is None else table).index_copy(0, missing, fresh)
-            save_file({"features": table}, path)
-        return table[rows]
+        if key not in self._tables and path.exists():
+            with safe_open(path, "pt") as saved:
+                names = json.loads(saved.metadata()["names"])
+                self._tables[key] = dict(zip(names, saved.get_tensor("rows"), strict=True))
+        table = self._tables.setdefault(key, {})
+        if missing := [file for file in files if self._name(file) not in table]:
+            table.update(zip(map(self._name, missing), compute(self.images(missing)), strict=True))
+            rows, names = torch.stack(list(table.values())), json.dumps(list(table))
+            save_file({"rows": rows}, draft := path.with_suffix(".draft"), {"names": names})
+            draft.replace(path)
+        return torch.stack([table[self._name(file)] for file in files])
+
+
+def _as_source(model: nn.Module, key: str) -> Source:
+    layer = model.get_classifier()
+    head, names = Head(layer.weight, layer.bias).detached(), model.pretrained_cfg["label_names"]
+    return Source(lambda: model, key, list(names), head, guide_heads(model))

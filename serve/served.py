@@ -11,7 +11,6 @@ from arfnet_zoo.engine.network import Network
 from arfnet_zoo.inference.gradcam import grad_cam
 from arfnet_zoo.inference.predicting import Predictor
 from arfnet_zoo.models.exported import ExportedModel
-from arfnet_zoo.models.metadata import config_of
 from arfnet_zoo.report.figures import thumbnail
 from arfnet_zoo.system.errors import ZooError
 
@@ -70,8 +69,7 @@ class Served:
 def _digest(model: nn.Module) -> str:
     """The same for the same weights, on any machine and however they were loaded."""
     if isinstance(model, ExportedModel):
-        with open(config_of(model)["file"], "rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()[:_DIGEST_LENGTH]
+        return model.digest[:_DIGEST_LENGTH]
     digest = hashlib.sha256()
     for _, tensor in sorted(model.state_dict().items()):
         if isinstance(tensor, Tensor):

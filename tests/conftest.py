@@ -12,6 +12,7 @@ from arfnet_zoo import export, save, train
 from arfnet_zoo.cli import main
 from arfnet_zoo.models.catalogue import TRUNKS
 from arfnet_zoo.system.download import DownloadError, download
+from arfnet_zoo.training import api as training
 
 settings.register_profile(
     "quick",
@@ -26,6 +27,8 @@ settings.load_profile("quick")
 # The tests run side by side, and tiny models round the same way everywhere on one thread.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+# Guide heads take real guides and seconds, so only the tests that name their guides fit them.
+training.DEFAULT_GUIDES = ()
 
 
 def pytest_collection_modifyitems(items):

@@ -10,7 +10,7 @@ from pathlib import Path
 import torch
 
 import arfnet_zoo
-from arfnet_zoo.adaptation.auto import method as auto
+from arfnet_zoo.adaptation.auto import learning
 from arfnet_zoo.data.files import find_images
 from arfnet_zoo.system import distributed
 
@@ -34,14 +34,14 @@ def gradients(job, images, **options):
 os.environ["ARFNET_ZOO_PRECISION"] = "fp32"
 torch.nn.utils.clip_grad_norm_ = stop_with_gradients
 torch.nn.BatchNorm2d.train = lambda self, mode=True: torch.nn.Module.train(self, False)
-auto._LEARNABLE = 2  # So that auto trains more than the head.
-auto.teach_head = lambda source, *_, **__: source  # L-BFGS would magnify rounding.
+learning.Lesson.fit = lambda *_: 0  # So that auto trains more than the head.
+learning.teach_head = lambda source, *_, **__: source  # L-BFGS would magnify rounding.
 
 with arfnet_zoo.process_group():
     folder, found = sys.argv[2], {}
     paths = find_images(folder)
     for freeze in (0, 3):
-        found[f"train {freeze}"] = gradients(arfnet_zoo.train, folder, freeze=freeze)
+        found[f"train {freeze}"] = gradients(arfnet_zoo.train, folder, freeze=freeze, guides=())
         for method in ("shot", "arfnet", "cin", "auto"):
             options = {"method": method, "guides": (), "freeze": freeze}
             found[f"{method} {freeze}"] = gradients(arfnet_zoo.adapt, folder, **options)

@@ -1,94 +1,26 @@
-"""The default method: its parts on synthetic features, and the whole on real images."""
+"""The default method as a whole, on toy and on real images."""
 
+import shutil
 from itertools import product
 
+import numpy as np
 import pytest
 import torch
-import torch.nn.functional as F
-from hypothesis import given
-from hypothesis import strategies as st
+from PIL import Image
+from timm.data import create_transform
+from torch.utils.data import DataLoader
+from torchvision.datasets import ImageFolder
 from toys import same_weights, weights, write_domain
 
-from arfnet_zoo import ZooError, adapt, class_names, evaluate, load, predict
-from arfnet_zoo.adaptation.auto import method
-from arfnet_zoo.adaptation.auto.evidence import Observations, weigh
-from arfnet_zoo.adaptation.auto.graph import Graph
-from arfnet_zoo.adaptation.auto.labelling import label_jointly
-from arfnet_zoo.adaptation.auto.teaching import teach_head
-from arfnet_zoo.guides.registry import NEUTRAL_NAMES
+from arfnet_zoo import ZooError, adapt, class_names, evaluate, image_loader, load, predict, train
+from arfnet_zoo.adaptation.auto import learning, method
 from arfnet_zoo.inference.evaluating import score
-from arfnet_zoo.labelling.heads import Head
+from arfnet_zoo.models.metadata import preprocessing_of
+
+SKEWS = [(40, 0, 40), (0, 60, 0), (0, 50, 30), (60, 0, 20), (12, 60, 3), (60, 12, 3)]
 
 
-def clusters(counts, seed=0):
-    """Features in tight classes, their labels, and a head that is right about 4 times in 5."""
-    torch.manual_seed(seed)
-    labels = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts))
-    centres = torch.randn(len(counts), 96)
-    head = Head(F.normalize(centres + 2.2 * torch.randn_like(centres)), torch.zeros(len(counts)))
-    return centres[labels] + 1.3 * torch.randn(len(labels), 96), labels, head
-
-
-def opinion_of(seen):
-    return weigh(seen, Graph.of(seen.points(), 10, 0.05))
-
-
-def right(scores, labels):
-    return (scores.argmax(1) == labels).float().mean()
-
-
-@given(st.lists(st.sampled_from([0, 0, 6, 20, 60]), min_size=10, max_size=10), st.integers(0, 99))
-def test_joint_labels_do_no_harm_whatever_the_class_shares(counts, seed):
-    features, labels, head = clusters([40, 40, *counts], seed)
-    seen = Observations(head(features), features, {})
-    assert (
-        right(label_jointly(seen.points(), opinion_of(seen)), labels)
-        >= right(seen.logits, labels) - 0.02
-    )
-
-
-def test_teaching_fits_the_labels_and_spares_absent_classes():
-    features, labels, head = clusters([60] * 9)
-    seen = labels < 3
-    taught = teach_head(head, features[seen], 20.0 * F.one_hot(labels[seen], 9), bias=True)
-    assert right(taught(features[seen]), labels[seen]) > 0.95
-    assert (
-        right(taught(features[~seen]), labels[~seen])
-        > right(head(features[~seen]), labels[~seen]) - 0.05
-    )
-
-
-@given(st.integers(2, 40), st.integers(1, 50))
-def test_the_graph_links_no_image_to_itself(count, size):
-    graph = Graph.of(F.normalize(torch.ones(count, 4)), size, 0.1)
-    assert not (graph.neighbours == torch.arange(count)[:, None]).any()
-    assert torch.allclose(graph.smooth(torch.full((count, 2), 0.5)), torch.tensor(0.5))
-
-
-def test_agreement_runs_from_chance_to_one():
-    features, labels, _ = clusters([100] * 4)
-    graph = Graph.of(F.normalize(features), 10, 0.1)
-    assert graph.agreement(labels) > 0.9
-    assert graph.agreement(labels[torch.randperm(400)]) < 0.1
-
-
-@pytest.mark.parametrize(("order", "used"), [([0, 1, 2, 3], True), ([1, 2, 3, 0], False)])
-def test_names_in_the_wrong_order_are_not_believed(order, used):
-    features, labels, _ = clusters([50] * 4)
-    centres = F.normalize(F.one_hot(labels).float().T @ features)
-    names = torch.cat([centres[order], torch.zeros(len(NEUTRAL_NAMES), 96)])
-    seen = Observations(features @ centres.T, features, {"clip": F.normalize(features)}, names)
-    assert (opinion_of(seen).clip_weight > 0) == used
-
-
-SKEWS = [(40, 0, 40), (0, 60, 0), (0, 50, 30), (60, 0, 20), (12, 60, 3)]
-SPLIT_CLASS = pytest.mark.xfail(reason="without guides, a class that the source halves stays split")
-
-
-@pytest.mark.parametrize(
-    ("counts", "shifted"),
-    [*product(SKEWS, (0, 1)), pytest.param((60, 12, 3), 1, marks=SPLIT_CLASS)],
-)
+@pytest.mark.parametrize(("counts", "shifted"), product(SKEWS, (0, 1)))
 def test_skewed_folders_do_not_fall_below_the_source(model, tmp_path, counts, shifted):
     folder = write_domain(tmp_path, shifted=shifted, counts=counts)
     before = evaluate(model, folder).accuracy
@@ -110,7 +42,7 @@ def test_a_model_that_is_already_right_is_kept(model, source_folder):
 
 
 def test_a_less_consistent_result_is_dropped(model, target_folder, monkeypatch):
-    monkeypatch.setattr(method, "label_jointly", lambda points, _: 9 * torch.randn(len(points), 3))
+    monkeypatch.setattr(method, "propagate", lambda points, *_: 9 * torch.randn(len(points), 3))
     before = weights(model)
     adapt(model, target_folder, guides=())
     assert same_weights(model, before)
@@ -121,12 +53,57 @@ def test_identical_images_change_nothing(model):
     assert adapt(model, [torch.zeros(40, 3, 32, 32)], guides=()).adaptation.kept_source
 
 
-def test_later_layers_are_trained_when_the_head_is_not_enough(model, target_folder, monkeypatch):
-    monkeypatch.setattr(method, "_LEARNABLE", 1.1)
+@pytest.mark.parametrize(
+    ("fits", "tuned"), [([0.9], False), ([0.5, 0.6], True), ([0.5, 0.4], False)]
+)
+def test_earlier_layers_are_trained_when_that_fits_kept_out_images_better(
+    model, target_folder, monkeypatch, fits, tuned
+):
+    measured = iter(fits)
+    monkeypatch.setattr(learning.Lesson, "fit", lambda *_: next(measured))
     before, accuracy = weights(model), evaluate(model, target_folder).accuracy
     adapt(model, target_folder, guides=())
-    assert not torch.equal(model.layer4[0].conv1.weight, before["layer4.0.conv1.weight"])
+    assert torch.equal(model.layer4[0].conv1.weight, before["layer4.0.conv1.weight"]) != tuned
     assert evaluate(model, target_folder).accuracy > accuracy
+
+
+def test_weak_evidence_keeps_the_source_and_says_what_to_do(model, target_folder):
+    torch.manual_seed(0)
+    # The head now reads a direction in which only the noise varies.
+    features = model.forward_head(
+        model.forward_features(torch.cat(list(image_loader(target_folder, model)))), True
+    ).detach()
+    noise = torch.linalg.svd(features - features.mean(0)).Vh[30:33]
+    model.fc.load_state_dict({"weight": noise, "bias": -noise @ features.mean(0)})
+    before = weights(model)
+    summary = str(adapt(model, target_folder, guides=()).adaptation)
+    assert same_weights(model, before)
+    assert "The model is unreliable on these images" in summary
+    assert "Label some" in summary
+
+
+def test_a_model_with_one_label_for_everything_is_not_believed(model, target_folder):
+    model.fc.bias.data[0] += 1000
+    assert "the same label" in str(adapt(model, target_folder, guides=()).adaptation)
+    assert model.adaptation.kept_source
+    assert model.adaptation.evidence["source_agreement"] < 1e-6
+
+
+def test_copies_and_blank_frames_count_once(trained, target_folder, tmp_path):
+    folder, chance = shutil.copytree(target_folder, tmp_path / "video"), np.random.default_rng(0)
+    for number, path in enumerate(sorted(folder.glob("*/*"))):
+        shutil.copy(path, folder / f"copy-{number}.png")
+        Image.new("L", (40, 40), 3 * number).save(folder / f"blank-{number}.png")
+        for frame in range(3):
+            pixels = np.asarray(Image.open(path)) + chance.normal(0, 1, (40, 40, 3))
+            Image.fromarray(pixels.clip(0, 255).astype("uint8")).save(
+                folder / f"{number}-{frame}.png"
+            )
+    clean, video = (adapt(trained(), images, guides=()) for images in (target_folder, folder))
+    assert "Blank frames were left out: 72." in video.adaptation.notes
+    assert "Copies and near-copies were counted once: 288." in video.adaptation.notes
+    right = [evaluate(model, target_folder).accuracy for model in (trained(), clean, video)]
+    assert right[0] + 0.05 < right[1] == pytest.approx(right[2], abs=0.02)
 
 
 def sample(folder, each, classes=None):
@@ -141,7 +118,7 @@ def test_guides_on_a_third_of_the_real_classes(data, meaningful):
     model = load("arfnet50.office31_amazon")
     names, before = class_names(model), score(model, truth).accuracy
     adapt(model, list(truth), classes=names if meaningful else [f"class_{i}" for i in range(31)])
-    assert ("names were not used" not in str(model.adaptation)) == meaningful
+    assert ("class names was not used" not in str(model.adaptation)) == meaningful
     model.pretrained_cfg["label_names"] = names
     assert score(model, truth).accuracy > before + 0.03
 
@@ -174,3 +151,27 @@ def test_clip_teaches_arfnet(trained, data, target_folder):
         assert not same_weights(adapt(trained(), files, **named | change), usual), change
     with pytest.raises(ZooError, match="cannot teach"):
         adapt(trained(), files, **base, classes=["class_0", "class_1", "class_2"])
+
+
+@pytest.mark.usefixtures("online")
+def test_guides_see_a_loader_as_they_see_its_folder(trained, target_folder):
+    transform = create_transform(**vars(preprocessing_of(trained())))
+    loader = DataLoader(ImageFolder(target_folder, transform), 16)
+    first, second = (adapt(trained(), x, guides=["dinov2"]) for x in (target_folder, loader))
+    assert first.adaptation.evidence == pytest.approx(second.adaptation.evidence, abs=0.03)
+    assert evaluate(first, target_folder) == evaluate(second, target_folder)
+
+
+@pytest.mark.usefixtures("online")
+def test_part_numbers_as_class_names(data, tmp_path):
+    for domain in ("mnist", "usps"):
+        for path, name in sample(data / "digits" / domain, 12, classes=4).items():
+            (folder := tmp_path / domain / f"PN-47{ord(name[1])}K").mkdir(
+                parents=True, exist_ok=True
+            )
+            shutil.copy(path, folder)
+    model = train(load("arfnet50", input_size=64), tmp_path / "mnist", epochs=0, guides=["clip"])
+    before = evaluate(model, tmp_path / "usps").accuracy
+    adapt(model, tmp_path / "usps", guides=["clip"])
+    assert "class names was not used" in str(model.adaptation)
+    assert evaluate(model, tmp_path / "usps").accuracy > before + 0.1

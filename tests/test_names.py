@@ -23,7 +23,7 @@ def random_text_tower(monkeypatch):
     def embed(_, prompts, dtype):
         return F.normalize(torch.randn(len(prompts), 512, dtype=dtype))
 
-    monkeypatch.setattr(text, "_embed_text", embed)
+    monkeypatch.setattr(text, "embed_clip_text", embed)
 
 
 @pytest.mark.parametrize("classes", ["red,green,blue", "Red,Green,Blue", "green,blue,crimson"])

@@ -11,14 +11,17 @@ from safetensors.torch import load_file, save_file
 from toys import logits
 
 from arfnet_zoo import ZooError, class_names, evaluate, load, predict
-from arfnet_zoo.data.images import read_images, resize
+from arfnet_zoo.data.images import read_images
 from arfnet_zoo.data.preprocessing import Preprocessing
-from arfnet_zoo.guides.registry import GUIDES
+from arfnet_zoo.guides.features import image_features, name_cosines, name_embeddings
+from arfnet_zoo.guides.registry import DEFAULT_GUIDES, GUIDES
+from arfnet_zoo.labelling.neighbours import nearest
 from arfnet_zoo.models.catalogue import CHECKPOINTS, source_checkpoints, trunk_config
 from arfnet_zoo.models.text import TEMPLATES
 from arfnet_zoo.system.download import download
 from arfnet_zoo.system.runtime import Runtime
 
+FP32 = Runtime(torch.device("cpu"), torch.float32)
 pytestmark = pytest.mark.usefixtures("online")
 
 
@@ -123,13 +126,24 @@ def test_classes_must_match_the_outputs_of_a_model_that_is_not_clip():
         load("arfnet50", classes=["cat", "dog"])
 
 
-@pytest.mark.parametrize("guide", GUIDES.values(), ids=GUIDES)
+@pytest.mark.parametrize("guide", [GUIDES[name] for name in DEFAULT_GUIDES], ids=DEFAULT_GUIDES)
 @torch.no_grad()
-def test_guide_features_are_the_plain_models(guide, target_folder):
+def test_guide_features_start_with_the_plain_models(guide, target_folder):
     images = read_images(sorted(target_folder.rglob("*.png"))[::30], Preprocessing())
     weights = {"file": download(guide.hub_id, guide.filename)}
     plain = timm.create_model(guide.model, True, pretrained_cfg_overlay=weights, **guide.arguments)
-    pixels = resize(images.frames(torch.arange(len(images))), (224, 224), "bicubic")
+    pixels = images.preprocessing.centre(images.frames(torch.arange(len(images))))
     expected = plain.eval()(Preprocessing.from_config(plain.pretrained_cfg).normalise(pixels))
-    features = guide.features(images, Runtime(torch.device("cpu"), torch.float32))
-    assert torch.allclose(features, expected / expected.norm(dim=1, keepdim=True), atol=1e-5)
+    features = image_features(guide, images, FP32)[:, : expected.shape[1]]
+    assert (torch.cosine_similarity(features.float(), expected) > 0.9999).all()
+
+
+def test_the_larger_guides_tell_colours_apart(source_folder):
+    images = read_images(sorted(source_folder.rglob("*.png"))[::12], Preprocessing())
+    names = ["blue", "green", "red"]
+    truth = torch.tensor([names.index(path.parent.name) for path in images.paths])
+    embeddings = name_embeddings(GUIDES["siglip"], names, FP32)
+    cosines, _ = name_cosines(image_features(GUIDES["siglip"], images, FP32), embeddings)
+    assert torch.equal(cosines.argmax(1), truth)
+    features = image_features(GUIDES["dinov2-base"], images, FP32).float()
+    assert torch.equal(truth[nearest(features, 1)[1][:, 0]], truth)

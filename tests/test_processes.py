@@ -36,7 +36,9 @@ def test_the_commands(run, saved, source_folder, target_folder):
     (images / "red/red-0.png").write_bytes(b"damaged")
     zoo = "-m", "arfnet_zoo"
 
-    printed = torchrun(*zoo, "train", saved, source_folder, "-o", "source", "--epochs", 1)
+    printed = torchrun(
+        *zoo, "train", saved, source_folder, "-o", "source", "--epochs", 1, "--guides", "none"
+    )
     assert printed == "Saved a model of 3 classes in source\n"
     assert evaluate(load("source"), source_folder).accuracy == 1
 

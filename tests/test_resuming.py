@@ -12,7 +12,6 @@ import torch
 from toys import same_weights, tiny, weights
 
 from arfnet_zoo import ZooError, adapt, load, resumable, save, train
-from arfnet_zoo.adaptation.auto import method as auto
 from arfnet_zoo.engine import loop
 from arfnet_zoo.system import outputs
 
@@ -69,7 +68,7 @@ def test_a_killed_command_ends_as_an_uninterrupted_one(run, saved, target_folder
     [
         (adapt, {"method": "shot", "optimizer": "sgd", "freeze": 0}, 4, 3),
         (adapt, {"method": "cin"}, 5, 3),
-        (adapt, {"method": "auto", "guides": ()}, 6, 3),
+        (adapt, {"method": "auto", "guides": (), "enough_fit": 2}, 6, 3),
         (train, {"freeze": 0}, 4, 3),
         (train, {"examiner": True}, 9, 2),
     ],
@@ -77,8 +76,6 @@ def test_a_killed_command_ends_as_an_uninterrupted_one(run, saved, target_folder
 def test_every_job_resumes(
     trained, target_folder, tmp_path, monkeypatch, steps, job, options, stop, left
 ):
-    monkeypatch.setattr(auto, "_LEARNABLE", 2)
-
     def result():
         model = trained()
         model.drop_rate = 0.1
@@ -123,7 +120,18 @@ def test_two_jobs_cannot_share_an_output(tmp_path):
 )
 def test_a_kill_while_saving_leaves_a_whole_model(run, saved, source_folder, moment, classes):
     save(tiny(num_classes=5), "out")
-    command = "train", saved, source_folder, "-o", "out", "--epochs", 0, "--overwrite"
+    command = (
+        "train",
+        saved,
+        source_folder,
+        "-o",
+        "out",
+        "--epochs",
+        0,
+        "--overwrite",
+        "--guides",
+        "none",
+    )
     kill(*moment, 1, *command)
     assert load("out").num_classes == classes
     assert list(Path().glob(".arfnet-zoo-*"))

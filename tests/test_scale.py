@@ -8,17 +8,17 @@ from hypothesis import strategies as st
 from toys import tiny
 
 from arfnet_zoo import ZooError, adapt
-from arfnet_zoo.adaptation.auto import graph
 from arfnet_zoo.engine.matmul import convolve, convolve_fp32
+from arfnet_zoo.labelling import neighbours
 
 
 def test_searching_nearby_cells_finds_the_true_neighbours(monkeypatch):
     torch.manual_seed(0)
     points = F.normalize(torch.randn(20, 32).repeat(150, 1) + 0.6 * torch.randn(3000, 32), dim=1)
-    exact = graph.Graph.of(points, 10, 0.1).neighbours
-    monkeypatch.setattr(graph, "_CANDIDATES", 500)
-    monkeypatch.setattr(graph, "_CELL", 31)
-    found = graph.Graph.of(points, 10, 0.1).neighbours
+    exact = neighbours.nearest(points, 10)[1]
+    monkeypatch.setattr(neighbours, "_CANDIDATES", 500)
+    monkeypatch.setattr(neighbours, "_CELL", 31)
+    found = neighbours.nearest(points, 10)[1]
     assert (found[:, :, None] == exact[:, None]).any(2).float().mean() > 0.98
     assert (found != torch.arange(3000)[:, None]).all()
 

@@ -10,14 +10,17 @@ from torch import Tensor, nn
 from arfnet_zoo.adaptation.arfnet import Arfnet
 from arfnet_zoo.adaptation.auto import Auto
 from arfnet_zoo.adaptation.cin import Cin
-from arfnet_zoo.adaptation.job import Job, Method, Outcome
+from arfnet_zoo.adaptation.job import Job, Method
 from arfnet_zoo.adaptation.shot import Shot
 from arfnet_zoo.data.files import PathLike, find_labelled
 from arfnet_zoo.data.images import Target, read_images
 from arfnet_zoo.data.names import Classes
 from arfnet_zoo.engine import resuming
 from arfnet_zoo.engine.network import Network
+from arfnet_zoo.guides.heads import guide_heads, set_guide_heads
+from arfnet_zoo.guides.registry import choose_guides
 from arfnet_zoo.inference.evaluating import by_class_name, score
+from arfnet_zoo.models.attachments import attach
 from arfnet_zoo.models.exported import refuse_exported
 from arfnet_zoo.models.finite import check_finite
 from arfnet_zoo.models.metadata import (
@@ -76,31 +79,32 @@ def adapt(
     runtime = Runtime.detect()
     with seeded(seed):  # Apart, since a loader that shuffles draws random numbers too.
         images = read_images(target_loader, preprocessing_of(model), len(names))
-    resuming.begin(model, images, settings, seed, names, chosen_guides)
+    heads = guide_heads(model)
+    resuming.begin(model, images, settings, seed, names, chosen_guides, list(heads))
     with seeded(seed):
-        network = Network(model, images.preprocessing, runtime)
-        config_of(network.model)["label_names"] = names
-        before = truth and score(network.model, truth)
-        job = Job(network, images, names, chosen_guides, notes=list(images.notes))
-        outcome = settings.run(job)
-        outcome = broadcast(Outcome(outcome.before.cpu(), outcome.after.cpu()))
+        source = Network(model, images.preprocessing, runtime)
+        config_of(source.model)["label_names"] = names
+        before = truth and score(source.model, truth)
+        outcome = settings.run(Job(source, images, names, chosen_guides, heads))
+        logits = broadcast((outcome.before.cpu(), outcome.after.cpu()))
+        network = outcome.network
         check_finite(network.model)
         after = truth and score(network.model, truth)
 
     changes = network.changes(model)
-    labels = outcome.after.argmax(1)
+    labels = logits[1].argmax(1)
     previous = getattr(model, "adaptation", None)
     record = Adaptation(
         method=method,
         images=len(images),
         skipped=len(images.skipped),
-        changed=int((labels != outcome.before.argmax(1)).sum()),
+        changed=int((labels != logits[0].argmax(1)).sum()),
         kept_source=not changes,
         class_shares=_shares(labels, names),
-        guides=list(job.guides),
+        guides=list(outcome.guides),
         settings={**asdict(settings), "seed": seed},
-        notes=job.notes,
-        evidence=job.evidence,
+        notes=[*images.notes, *outcome.notes],
+        evidence=outcome.evidence,
         check={"images": after.images, "before": before.accuracy, "after": after.accuracy}
         if before and after
         else None,
@@ -109,13 +113,13 @@ def adapt(
     )
     if report_path:
         with seeded(seed):
-            source = Network(model, images.preprocessing, runtime)
-            sides = (source, outcome.before), (network, outcome.after)
+            sides = (source, logits[0]), (network, logits[1])
             write_report(report_path, record, images, names, *sides)
     with uninterrupted():
         model.load_state_dict(changes, strict=False)
-        if changes:  # An examiner belongs to the weights that it was trained beside.
-            vars(model).pop("examiner", None)
+        if changes:  # These belong to the weights that they were trained beside.
+            attach(model, "examiner", None)
+            set_guide_heads(model, {})
         if classes is not None:
             config_of(model)["label_names"] = names
         vars(model)["adaptation"] = record
@@ -138,13 +142,9 @@ def method_settings(
             )
         method = with_options(method, method.paper)
     guides = method.default_guides if guides is None else guides
-    guides = [guides] if isinstance(guides, str) else guides
-    if unknown := [guide for guide in guides if guide not in method.usable_guides]:
-        raise ZooError(
-            f"Method {name} cannot use the guide {listing(unknown)}; "
-            f"it takes {listing(method.usable_guides) or 'none'}."
-        )
-    return with_options(method, options), tuple(g for g in method.usable_guides if g in guides)
+    return with_options(method, options), choose_guides(
+        guides, method.usable_guides, f"Method {name}"
+    )
 
 
 def _shares(labels: Tensor, names: list[str]) -> dict[str, float]:

@@ -16,11 +16,13 @@ from arfnet_zoo.adaptation.losses import (
 from arfnet_zoo.adaptation.shot import Shot, ShotObjective
 from arfnet_zoo.data.views import local
 from arfnet_zoo.engine.feed import Feed
-from arfnet_zoo.engine.loop import Objective
 from arfnet_zoo.engine.network import Output
-from arfnet_zoo.guides.registry import CLIPS, NEUTRAL_NAMES, name_cosines
+from arfnet_zoo.guides.features import image_features, name_cosines, name_embeddings
+from arfnet_zoo.guides.registry import CLIPS
 from arfnet_zoo.labelling.heads import fit_head
+from arfnet_zoo.labelling.settings import Labelling
 from arfnet_zoo.models.text import LOGIT_SCALE
+from arfnet_zoo.system.distributed import broadcast
 from arfnet_zoo.system.errors import ZooError, listing
 
 
@@ -57,23 +59,27 @@ class Arfnet(Shot):
         if self.teacher not in CLIPS:
             raise ZooError(f"teacher is {self.teacher!r}; choose from {listing(CLIPS)}.")
 
-    def objective(self, job: Job, feed: Feed, start: Output) -> Objective:
+    def objective(self, job: Job, feed: Feed, start: Output) -> ShotObjective:
+        teacher = self._teacher_logits(job) if job.guides else None
+        objective = ArfnetObjective(self, feed, start, teacher)
         if not start.descriptors:
-            job.notes.append("Self-distillation was left out: the model has no attention modules.")
-        return ArfnetObjective(self, feed, start, self._teacher_logits(job))
+            objective.notes.append(
+                "Self-distillation was left out: the model has no attention modules."
+            )
+        if job.guides:
+            title = CLIPS[self.teacher].title
+            objective.notes.append(f"A frozen {title} taught the model from the class names.")
+        return objective
 
-    def _teacher_logits(self, job: Job) -> Tensor | None:
-        if "clip" not in job.guides:
-            return None
-        clip, runtime = CLIPS[self.teacher], job.network.runtime
-        embeddings = clip.name_embeddings(job.names + NEUTRAL_NAMES, runtime)
-        cosines = name_cosines(clip.features(job.images, runtime), embeddings)
-        if cosines is None:
+    def _teacher_logits(self, job: Job) -> Tensor:
+        clip, runtime = CLIPS[self.teacher], job.source.runtime
+        embeddings = name_embeddings(clip, job.names, runtime)
+        cosines, lead = name_cosines(image_features(clip, job.images, runtime), embeddings)
+        if broadcast(lead) < Labelling.name_lead:
             raise ZooError(
                 "CLIP does not see the class names in the images, so it cannot teach; "
                 "give descriptive names (classes=, --classes) or use no guide."
             )
-        job.notes.append(f"A frozen {clip.title} taught the model from the class names.")
         return LOGIT_SCALE * cosines.to(runtime.device)
 
 
@@ -116,7 +122,7 @@ def _directions(features: Tensor) -> Tensor:
 
 def _projection(descriptors: Tensor, logits: Tensor) -> nn.Linear:
     """Fitted beforehand, since a random projection would send noise into the trunk."""
-    head = fit_head(descriptors, logits.softmax(1), steps=30)
+    head = fit_head(descriptors, logits.softmax(1), logits.shape[1], steps=30)
     projection = nn.Linear(descriptors.shape[1], logits.shape[1])
     projection.load_state_dict(vars(head))
     return projection

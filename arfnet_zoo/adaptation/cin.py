@@ -11,7 +11,6 @@ from arfnet_zoo.adaptation.losses import attention_consistency, correlation_cons
 from arfnet_zoo.adaptation.shot import Shot, ShotObjective
 from arfnet_zoo.data.views import shifted
 from arfnet_zoo.engine.feed import Feed
-from arfnet_zoo.engine.loop import Objective
 from arfnet_zoo.engine.network import Output
 from arfnet_zoo.training.examiner import EfficientChannelAttention, Examiner, triplet_ordering
 
@@ -31,13 +30,15 @@ class Cin(Shot):
     triplet_weight: float = 1.0
     pretrained_examiner: bool = True
 
-    def objective(self, job: Job, feed: Feed, start: Output) -> Objective:
+    def objective(self, job: Job, feed: Feed, start: Output) -> ShotObjective:
         if not (self.cmc_weight or self.ac_weight):
             return super().objective(job, feed, start)
         objective = CinObjective(self, feed, start)
-        if self.pretrained_examiner and (state := getattr(job.network.model, "examiner", None)):
+        if self.pretrained_examiner and (state := getattr(job.source.model, "examiner", None)):
             objective.examiner.load_state_dict(objective.examiner.state_dict() | state)
-            job.notes.append("The examiner started from the one trained with the source model.")
+            objective.notes.append(
+                "The examiner started from the one trained with the source model."
+            )
         return objective
 
 

@@ -1,32 +1,45 @@
 """What a method is given, and what it hands back."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Protocol
 
 from torch import Tensor
 
 from arfnet_zoo.data.images import ImageSet
 from arfnet_zoo.engine.network import Network
+from arfnet_zoo.labelling.heads import Head
 
 
-@dataclass
+@dataclass(frozen=True)
 class Job:
-    """A method trains `network` on `images`, and explains itself in `notes` and `evidence`."""
+    """A method's inputs, which it leaves as they are: it trains a copy of `source`."""
 
-    network: Network
+    source: Network
     images: ImageSet
     names: list[str]
-    guides: tuple[str, ...]
-    notes: list[str] = field(default_factory=list)
-    evidence: dict[str, float] = field(default_factory=dict)
+    guides: tuple[str, ...] = ()
+    guide_heads: dict[str, Head] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """The `[N, K]` logits of the images before and after adaptation."""
+    """The adapted network, or the job's `source` if that is kept, and the account of it.
 
+    Attributes:
+        before: The source model's `[N, K]` logits.
+        after: Those of `network`.
+        guides: The guides that were consulted.
+    """
+
+    network: Network
     before: Tensor
     after: Tensor
+    guides: tuple[str, ...] = ()
+    notes: list[str] = field(default_factory=list)
+    evidence: dict[str, float] = field(default_factory=dict)
+
+    def noting(self, *notes: str, **evidence: float) -> "Outcome":
+        return replace(self, notes=[*self.notes, *notes], evidence=self.evidence | evidence)
 
 
 class Method(Protocol):

@@ -44,25 +44,27 @@ class Shot(Schedule):
     centroid_momentum: float = 0.0
     relabel: bool = False
 
-    def objective(self, job: Job, feed: Feed, start: Output) -> Objective:
+    def objective(self, job: Job, feed: Feed, start: Output) -> "ShotObjective":
         return ShotObjective(self, feed, start)
 
     def run(self, job: Job) -> Outcome:
-        network = job.network
         if len(job.images) < 2:
             raise ZooError("This method needs at least two images; add more.")
+        network = job.source.copy()
         network.freeze(self.freeze)
         feed = Feed(network, job.images)
         start = feed.outputs()
         if not self.epochs:
-            return Outcome(start.logits, start.logits)
-        fit(network, self.objective(job, feed, start), job.images, self, "Adapting")
+            return Outcome(job.source, start.logits, start.logits)
+        objective = self.objective(job, feed, start)
+        fit(network, objective, job.images, self, "Adapting")
         # Running averages lag behind the weights, and mix in the augmented views.
         reestimate_norms(network.trained_modules(), feed)
         frozen = network.frozen_stages
         part = f"all but the first {frozen} of the 4 stages" if frozen else "the whole network"
-        job.notes.append(f"Trained {part} for {self.epochs} epochs, with the classifier frozen.")
-        return Outcome(start.logits, feed.outputs().logits)
+        done = f"Trained {part} for {self.epochs} epochs, with the classifier frozen."
+        after = feed.outputs().logits
+        return Outcome(network, start.logits, after, job.guides, [*objective.notes, done])
 
 
 class ShotObjective(Objective):
@@ -71,6 +73,7 @@ class ShotObjective(Objective):
     def __init__(self, settings: Shot, feed: Feed, start: Output) -> None:
         super().__init__()
         self.shot = settings
+        self.notes: list[str] = []
         self.feed = feed
         self.train_feed = feed if feed.network.frozen else Feed(feed.network, feed.images, shifted)
         self.features, self.logits = start.features.clone(), start.logits.clone()

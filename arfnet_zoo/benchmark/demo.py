@@ -52,7 +52,7 @@ def run_demo(report: Path | None = None) -> None:
         printed = write_printed_digits(Path(scratch, "printed"))
         handwritten = write_handwritten_digits(Path(scratch, "handwritten"))
 
-        model = train(load("arfnet50", input_size=SIDE, crop_pct=1.0), printed)
+        model = train(load("arfnet50", input_size=SIDE, crop_pct=1.0), printed, guides=())
         before = evaluate(model, handwritten).accuracy
         adapt(model, handwritten, guides=(), report=report)
         adapted = load(save(model, Path(scratch, "adapted")))

@@ -19,9 +19,7 @@ def command(
     output: options.ModelOutput,
     method: Annotated[str, Option(help="auto, arfnet, cin or shot.")] = "auto",
     epochs: options.Epochs = None,
-    guides: Annotated[
-        str | None, Option(metavar="A,B|none", help="Frozen models to consult: dinov2, clip.")
-    ] = None,
+    guides: options.Guides = None,
     classes: options.Classes = None,
     check: Annotated[
         Path | None, Option(help="Class folders to measure accuracy on; never trained on.")

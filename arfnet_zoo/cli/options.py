@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from arfnet_zoo.guides.registry import DEFAULT_GUIDES, GUIDES
 from arfnet_zoo.system.errors import ZooError
 
 Model = Annotated[str, Argument(help="A zoo or timm name, a saved folder, or hf-hub:owner/name.")]
@@ -20,8 +21,13 @@ Classes = Annotated[
     ),
 ]
 Epochs = Annotated[int | None, Option(help="Passes of training over the images.")]
-Freeze = Annotated[
-    int | None, Option(help="Stages to freeze and cache, 0 to 3. [default: 3 on a CPU, else 0]")
+Freeze = Annotated[int | None, Option(help="Stages to freeze and cache, 0 to 3. [default: 3]")]
+Guides = Annotated[
+    str | None,
+    Option(
+        metavar="A,B|none",
+        help=f"Frozen helper models: {', '.join(GUIDES)}. [default: {','.join(DEFAULT_GUIDES)}]",
+    ),
 ]
 Preset = Annotated[str | None, Option(help="paper: the method's published settings.")]
 Seed = Annotated[int, Option(help="The random seed.")]

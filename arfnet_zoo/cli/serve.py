@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 from arfnet_zoo.cli import options
-from arfnet_zoo.data.limits import raise_pillow_limit
 from arfnet_zoo.serve.limits import Limits
 
 _KEY_VARIABLE = "ARFNET_ZOO_API_KEY"
@@ -44,7 +43,6 @@ def command(
     """Classify images over HTTP. The page at / shows the models side by side."""
     from arfnet_zoo.serve.running import serve
 
-    raise_pillow_limit()
     limits = Limits(megabytes=max_megabytes, pixels=max_pixels, images=max_images, queue=max_queue)
     serve(
         models,

@@ -18,6 +18,7 @@ def command(
     output: options.ModelOutput,
     epochs: options.Epochs = None,
     freeze: options.Freeze = None,
+    guides: options.Guides = None,
     input_size: Annotated[int | None, Option(help="The side of the input, in pixels.")] = None,
     examiner: Annotated[
         bool, Option("--examiner", help="Also train an examiner for --method cin.")
@@ -35,6 +36,7 @@ def command(
         assignments,
         epochs=epochs,
         freeze=freeze,
+        guides=options.guide_names(guides),
         seed=seed,
         examiner=examiner,
         drop_classes=drop_classes,

@@ -72,10 +72,14 @@ class ImageSet:
         rows, owners = self.rows[indices], self.owners[indices]
         return replace(self, rows=rows, owners=owners, paths=paths, digests=digests)
 
+    def originals(self) -> Tensor:
+        """For each image, the index of the one that stands for all its exact copies."""
+        last = {digest: index for index, digest in enumerate(self.digests)}
+        return torch.tensor([last[digest] for digest in self.digests])
+
     def distinct(self) -> "ImageSet":
         """One of each picture."""
-        last = {digest: index for index, digest in enumerate(self.digests)}
-        return self.subset(torch.tensor(list(last.values())))
+        return self.subset(self.originals().unique())
 
     def prepared(self, batch_size: int) -> Iterator[Tensor]:
         """The model's `[B, C, H, W]` inputs, in order."""

@@ -16,12 +16,13 @@ class Checkpoint:
 
     def __init__(
         self,
+        name: str,
         objective: nn.Module,
         optimizer: torch.optim.Optimizer,
         parameters: list[Tensor],
         buffers: list[Tensor],
     ) -> None:
-        self._step = Step()
+        self._step = Step(name)
         self._objective = objective
         self._optimizer = optimizer
         self._parameters = parameters

@@ -5,7 +5,6 @@ from contextlib import ExitStack
 
 import torch
 from timm.layers import Attention, BatchNormAct2d
-from timm.models import VisionTransformer
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
@@ -28,15 +27,6 @@ def use_plain_attention(model: nn.Module, runtime: Runtime) -> None:
         for module in model.modules():
             if isinstance(module, Attention):
                 vars(module)["fused_attn"] = False
-
-
-def finish_class_token_only(model: nn.Module) -> None:
-    """Spare a ViT that is read at its class token the last block's work on the other tokens."""
-    if isinstance(model, VisionTransformer) and model.global_pool == "token":
-        for name in ("attn.proj", "mlp"):
-            layer = model.blocks[-1].get_submodule(name)
-            # The one row left broadcasts in the residual sum.
-            layer.register_forward_pre_hook(lambda _, inputs: (inputs[0][:, :1],))
 
 
 def probe_input(preprocessing: Preprocessing, runtime: Runtime, count: int = 1) -> Tensor:

@@ -51,7 +51,9 @@ class Feed:
         """The network's current output for every image."""
         size = max(self.network.runtime.inference_batch, _CACHED_BATCH if self._stores else 0)
         run = partial(self._run, self.network)
-        logits, features, *descriptors = _over_all(self.images, run, size, "Scoring")
+        logits, features, *descriptors = _over_all(
+            self.images, torch.arange(len(self)), run, size, "Scoring"
+        )
         return Output(logits, features, descriptors)
 
     def _run(self, network: Network, indices: Tensor) -> list[Tensor]:
@@ -74,24 +76,40 @@ class Feed:
 
 
 def encode(
-    images: ImageSet, encoder: Callable[[Tensor], Tensor], runtime: Runtime, title: str
+    images: ImageSet,
+    encoder: Callable[[Tensor], Tensor],
+    runtime: Runtime,
+    title: str,
+    rows: Tensor | None = None,
 ) -> Tensor:
-    """`[N, D]` features from a function of `[B, H, W, 3]` frames."""
-    step = Step()
+    """`[N, D]` features of all the images, or of `rows`, from a function of `[B, H, W, 3]` frames.
+
+    Exact copies are encoded once. `title` also names the step, for resuming.
+    """
+    step = Step(title)
     if saved := step.saved():
         log.info("%s: resuming with the saved result", title)
         return saved["features"].to(runtime.device)
-    (features,) = _over_all(
-        images, lambda indices: [encoder(images.frames(indices))], runtime.inference_batch, title
-    )
+    originals = images.originals() if rows is None else images.originals()[rows]
+    distinct, copies = originals.unique(return_inverse=True)
+
+    def work(indices: Tensor) -> list[Tensor]:
+        return [encoder(images.frames(indices))]
+
+    (features,) = _over_all(images, distinct, work, runtime.inference_batch, title)
+    features = features if torch.equal(distinct, originals) else features[copies]
     step.save({"features": features})
     return features
 
 
 def _over_all(
-    images: ImageSet, work: Callable[[Tensor], list[Tensor]], batch_size: int, title: str
+    images: ImageSet,
+    rows: Tensor,
+    work: Callable[[Tensor], list[Tensor]],
+    batch_size: int,
+    title: str,
 ) -> Sequence[Tensor]:
-    """Tables with a row of `work`'s results for each image."""
+    """Tables with a row of `work`'s results for each of the images at `rows`."""
 
     def in_batches(indices: Tensor) -> list[Tensor]:
         # Filled in place: small results left between large activations fragment the heap.
@@ -105,7 +123,7 @@ def _over_all(
                 advance(len(parts[0]))
         return tables
 
-    return distributed.gather_rows(in_batches, torch.arange(len(images)), images.owners)
+    return distributed.gather_rows(in_batches, rows, images.owners)
 
 
 def batch_norms(modules: Sequence[nn.Module]) -> list[nn.BatchNorm2d]:

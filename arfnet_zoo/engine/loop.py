@@ -29,7 +29,7 @@ class Schedule:
         lr: The rate for attention, fusion and a method's own layers.
         trunk_lr_scale: The share of `lr` for trunk and head; by default, the architecture's.
         max_gradient_norm: Longer gradients are scaled down to this; 0 leaves them alone.
-        freeze: How many of the four stages to freeze and cache; by default 3 on a CPU, else 0.
+        freeze: How many of the four stages to freeze and cache.
     """
 
     epochs: int = 15
@@ -39,7 +39,7 @@ class Schedule:
     trunk_lr_scale: float | None = None
     weight_decay: float = 1e-3
     max_gradient_norm: float = 5.0
-    freeze: int | None = None
+    freeze: int = STAGES - 1
 
     def __post_init__(self) -> None:
         for setting in fields(self):
@@ -48,7 +48,7 @@ class Schedule:
                 raise ZooError(f"{setting.name} is {value}; it must be zero or more.")
         if self.batch_size < 2:
             raise ZooError(f"batch_size is {self.batch_size}; it must be at least 2.")
-        if self.freeze is not None and self.freeze >= STAGES:
+        if self.freeze >= STAGES:
             raise ZooError(
                 f"freeze is {self.freeze}; give a number of stages from 0 to {STAGES - 1}."
             )
@@ -86,7 +86,7 @@ def fit(
     parameters = [parameter for part in optimizer.param_groups for parameter in part["params"]]
     buffers = [*network.model.buffers(), *objective.buffers()]
     distributed.average(parameters)
-    checkpoint = Checkpoint(objective, optimizer, parameters, buffers)
+    checkpoint = Checkpoint(title, objective, optimizer, parameters, buffers)
     if done := checkpoint.restore():
         log.info("%s: resuming after epoch %d of %d", title, done, schedule.epochs)
     # Equal batches, so that BatchNorm never meets a last batch of one.

@@ -13,7 +13,6 @@ from arfnet_zoo.engine.stages import Activations, find_stages, replaying, run_fr
 from arfnet_zoo.labelling.heads import Head
 from arfnet_zoo.models.attention import ChannelAttention
 from arfnet_zoo.models.metadata import class_count, output_layers
-from arfnet_zoo.models.staged import STAGES
 from arfnet_zoo.system import distributed
 from arfnet_zoo.system.errors import ZooError, first_line
 from arfnet_zoo.system.progress import log
@@ -64,10 +63,8 @@ class Network:
                 layer.bias.copy_(head.bias)
             distributed.average(layer.parameters())
 
-    def freeze(self, stages: int | None) -> None:
-        """Freeze the stem and the first stages: by default three on a CPU and none elsewhere."""
-        if stages is None:
-            stages = STAGES - 1 if self.runtime.on_cpu else 0
+    def freeze(self, stages: int) -> None:
+        """Freeze the stem and the first stages."""
         self.frozen = [module for stage in self.stages[:stages] for module in stage]
         if stages and not self._can_replay():
             log.warning("This architecture cannot be split into stages; all of it is trained.")
@@ -99,6 +96,10 @@ class Network:
             with self.runtime.autocast():
                 _, features, descriptors = _observe(self.model, batch)
         return Output(self.head(features), features, descriptors)
+
+    def copy(self) -> "Network":
+        """Another working copy, with no stage frozen."""
+        return Network(self.model, self.preprocessing, self.runtime)
 
     def snapshot(self) -> "Snapshot":
         return Snapshot(self)

@@ -1,7 +1,7 @@
 """What a job has finished, kept on disk so that a killed job can go on from there.
 
 A job is repeatable, so it resumes by running again from the top. Its long steps, the passes over
-the images and the training runs, are numbered as they come, and each picks up what it had saved.
+the images and the training runs, have names, and each picks up what was saved under its own.
 """
 
 import hashlib
@@ -9,7 +9,6 @@ import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -28,13 +27,7 @@ from arfnet_zoo.system.runtime import Runtime
 _IDENTITY = "job.sha256"
 
 
-@dataclass
-class _Journal:
-    folder: Path
-    steps: int = 0
-
-
-_journal: ContextVar[_Journal | None] = ContextVar("journal", default=None)
+_folder: ContextVar[Path | None] = ContextVar("folder", default=None)
 
 
 @contextmanager
@@ -44,12 +37,12 @@ def resumable(output: PathLike) -> Iterator[None]:
     Its progress is kept in a private, hidden folder by `output` until the block succeeds.
     """
     folder = resume_folder(Path(output).expanduser().resolve())
-    token = _journal.set(_Journal(folder))
+    token = _folder.set(folder)
     try:
         with _kept_on_failure(folder, output):
             yield
     finally:
-        _journal.reset(token)
+        _folder.reset(token)
 
 
 @contextmanager
@@ -74,19 +67,16 @@ def _kept_on_failure(folder: Path, output: PathLike) -> Iterator[None]:
 
 def begin(model: nn.Module, images: ImageSet, *settings: object) -> None:
     """Say what the job is. Progress that another job left is dropped."""
-    if (journal := _journal.get()) is None:
-        return
-    journal.steps = 0
-    if not distributed.is_leader():
+    if (folder := _folder.get()) is None or not distributed.is_leader():
         return
     facts = settings, images.preprocessing, Runtime.detect(), distributed.size(), torch.__version__
     digest = hashlib.sha256(repr(facts).encode() + b"".join(images.digests))
     for tensor in model.state_dict().values():
         digest.update(tensor.cpu().flatten().view(torch.uint8).numpy().data)
-    file = journal.folder / _IDENTITY
+    file = folder / _IDENTITY
     if file.exists() and file.read_text() == digest.hexdigest():
         return
-    if saved := list(journal.folder.glob("*.safetensors")):
+    if saved := list(folder.glob("*.safetensors")):
         log.warning("The images, model or settings have changed, so the job starts afresh.")
     for path in saved:
         path.unlink()
@@ -95,13 +85,11 @@ def begin(model: nn.Module, images: ImageSet, *settings: object) -> None:
 
 
 class Step:
-    """The job's next long step. Outside `resumable` it keeps nothing."""
+    """A long step, under a name that no other in its job has. Outside `resumable`, a no-op."""
 
-    def __init__(self) -> None:
-        self._path = None
-        if journal := _journal.get():
-            journal.steps += 1
-            self._path = journal.folder / f"{journal.steps}.safetensors"
+    def __init__(self, name: str) -> None:
+        folder = _folder.get()
+        self._path = folder / f"{name}.safetensors" if folder else None
 
     @property
     def is_kept(self) -> bool:

@@ -1,82 +1,64 @@
-"""The frozen foundation models that a method may consult."""
+"""Which guides there are. Each gives image features, and those with `embed_text` read names too."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
-import timm
-import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from arfnet_zoo.data.images import ImageSet, resize
-from arfnet_zoo.data.preprocessing import Preprocessing
-from arfnet_zoo.engine.fast import finish_class_token_only, use_plain_attention
-from arfnet_zoo.engine.feed import encode
+from arfnet_zoo.guides import siglip
 from arfnet_zoo.models.catalogue import trunk_config
-from arfnet_zoo.models.text import embed_names
-from arfnet_zoo.models.weights import in_timm_names
-from arfnet_zoo.system.distributed import broadcast
+from arfnet_zoo.models.text import embed_clip_text
 from arfnet_zoo.system.download import DownloadError, download, is_cached, read_weights
+from arfnet_zoo.system.errors import ZooError, listing
 from arfnet_zoo.system.progress import log
-from arfnet_zoo.system.runtime import Runtime
 
-_SIZE = (224, 224)
-_NAME_MARGIN = 0.015
-# Names that describe nothing. Real names must fit the images better than these do.
-NEUTRAL_NAMES = ["thing", "object", "class 1", "type b", "sample", "unknown", "image", "SKU-1832"]
+SIZE = (224, 224)
 
 
 @dataclass(frozen=True)
 class Guide:
-    """A timm model, and where its weights are. A CLIP also names the zoo's own architecture."""
+    """A timm model, and where its weights are.
+
+    Attributes:
+        embed_text: From texts and a `dtype` to unit-length embeddings like the model's output.
+        prefix: What the image model's keys start with, in a file that holds a text model too.
+    """
 
     title: str
     model: str
     hub_id: str
-    filename: str
     megabytes: int
+    filename: str = "model.safetensors"
     arguments: dict[str, Any] = field(default_factory=dict)
-    architecture: str = ""
+    embed_text: Callable[..., Tensor] | None = None
+    prefix: str = ""
 
     def fetch(self) -> dict[str, Tensor]:
         if not is_cached(self.hub_id, self.filename):
             log.warning("Downloading the %s guide, %d MB, once.", self.title, self.megabytes)
         try:
-            return read_weights(download(self.hub_id, self.filename))
+            state = read_weights(download(self.hub_id, self.filename))
         except DownloadError as error:
             raise DownloadError(
                 f"{error} It is the {self.title} guide ({self.megabytes} MB); "
-                "to do without, adapt with guides=() (--guides none)."
+                "to do without, pass guides=() (--guides none)."
             ) from error
+        own = (key for key in state if key.startswith(self.prefix))
+        return {key.removeprefix(self.prefix): state[key] for key in own}
 
-    @torch.no_grad()
-    def features(self, images: ImageSet, runtime: Runtime) -> Tensor:
-        """`[N, D]` unit-length features, on the CPU."""
-        # Built without storage, since initialising weights takes longer than loading them.
-        model: Any = timm.create_model(self.model, device="meta", **self.arguments)
-        model.load_state_dict(in_timm_names(self.fetch(), model), assign=True)
-        use_plain_attention(model.eval().to(runtime.device, runtime.dtype), runtime)
-        finish_class_token_only(model)
-        preprocessing = Preprocessing.from_config(model.pretrained_cfg)
 
-        def encoder(frames: Tensor) -> Tensor:
-            pixels = resize(frames, _SIZE, "bicubic").to(runtime.device).clamp(0, 255)
-            return model(preprocessing.normalise(pixels).to(runtime.dtype)).float()
-
-        features = encode(images, encoder, runtime, f"Consulting {self.title}")
-        return F.normalize(features, dim=1).cpu()
-
-    def name_embeddings(self, names: list[str], runtime: Runtime) -> Tensor:
-        """`[K, D]` embeddings of names, to compare with a CLIP's features."""
-        return embed_names(
-            self.architecture, names, runtime.dtype if runtime.on_cpu else torch.float32
-        )
+def _dinov2(title: str, size: str, revision: str, megabytes: int) -> Guide:
+    model = f"vit_{size}_patch14_dinov2.lvd142m"
+    return Guide(title, model, f"timm/{model}@{revision}", megabytes, arguments={"img_size": SIZE})
 
 
 def _clip(title: str, model: str, architecture: str, megabytes: int) -> Guide:
     trunk = trunk_config(architecture)
+    embed_text = partial(embed_clip_text, architecture)
     return Guide(
-        title, model, trunk["hf_hub_id"], trunk["hf_hub_filename"], megabytes, {}, architecture
+        title, model, trunk["hf_hub_id"], megabytes, trunk["hf_hub_filename"], embed_text=embed_text
     )
 
 
@@ -85,23 +67,27 @@ CLIPS = {
     "rn50": _clip("CLIP RN50", "resnet50_clip.openai", "arfnet_clip_rn50", 408),
 }
 GUIDES = {
-    "dinov2": Guide(
-        "DINOv2",
-        "vit_small_patch14_dinov2.lvd142m",
-        "timm/vit_small_patch14_dinov2.lvd142m@4610ca143709d58a633b6397a74412c2c3842454",
-        "model.safetensors",
-        88,
-        {"img_size": _SIZE},
-    ),
+    "dinov2": _dinov2("DINOv2", "small", "4610ca143709d58a633b6397a74412c2c3842454", 88),
     "clip": CLIPS["b32"],
+    "dinov2-base": _dinov2("DINOv2-base", "base", "4685c99dabffe5affac90bd99dbffd25801ae58d", 346),
+    "siglip": Guide(
+        "SigLIP",
+        "vit_base_patch16_siglip_224.webli",
+        siglip.HUB_ID,
+        813,
+        siglip.WEIGHTS,
+        embed_text=siglip.embed_text,
+        prefix="visual.trunk.",
+    ),
 }
+DEFAULT_GUIDES = ("dinov2", "clip")
 
 
-def name_cosines(features: Tensor, embeddings: Tensor) -> Tensor | None:
-    """`[N, K]` cosines to the class names, whose embeddings come before those of `NEUTRAL_NAMES`.
-
-    `None` if the names mean nothing here. CLIP would still label consistently, only not rightly.
-    """
-    cosines, neutral = (features @ embeddings.T).tensor_split([-len(NEUTRAL_NAMES)], 1)
-    margin = float((cosines.amax(1) - neutral.amax(1)).median())
-    return cosines if broadcast(margin) >= _NAME_MARGIN else None
+def choose_guides(asked: Sequence[str], usable: Sequence[str], user: str) -> tuple[str, ...]:
+    """The guides that were asked for, once each and in a fixed order."""
+    asked = [asked] if isinstance(asked, str) else asked
+    if unknown := [guide for guide in asked if guide not in usable]:
+        raise ZooError(
+            f"{user} cannot use the guide {listing(unknown)}; it takes {listing(usable) or 'none'}."
+        )
+    return tuple(guide for guide in usable if guide in asked)

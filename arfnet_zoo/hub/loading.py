@@ -12,16 +12,18 @@ from torch import nn
 from arfnet_zoo.data.files import PathLike
 from arfnet_zoo.data.names import Classes, class_list
 from arfnet_zoo.models import ARFClip
+from arfnet_zoo.models.attachments import attach, bind
+from arfnet_zoo.models.catalogue import CHECKPOINTS
 from arfnet_zoo.models.exported import ExportedModel
 from arfnet_zoo.models.metadata import checked_names, config_of, configure
 from arfnet_zoo.models.record import Adaptation
 from arfnet_zoo.models.text import build_classifier, is_untrained
 from arfnet_zoo.system.download import download, read_weights
 from arfnet_zoo.system.errors import ZooError, first_line, listing
-from arfnet_zoo.system.outputs import CONFIG_FILE, EXAMINER_FILE, WEIGHTS_FILE
+from arfnet_zoo.system.outputs import ATTACHED_FILES, CONFIG_FILE, WEIGHTS_FILE
 from arfnet_zoo.system.randomness import own_generators
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SECTION = "arfnet_zoo"
 
 
@@ -76,8 +78,8 @@ def load_folder(folder: Path) -> nn.Module:
         ) from error
     if section.get("adaptation"):
         vars(model)["adaptation"] = Adaptation(**section["adaptation"])
-    if section.get("examiner"):
-        vars(model)["examiner"] = read_weights(folder / EXAMINER_FILE)
+    for name, file in _attached_files(section).items():
+        attach(model, name, read_weights(folder / file))
     return model.eval()
 
 
@@ -91,9 +93,13 @@ def _download_folder(hub_id: str) -> Path:
     # The cache names the folder after the commit, which keeps all the files to one version.
     pinned = f"{hub_id.partition('@')[0]}@{config.parent.name}"
     download(pinned, WEIGHTS_FILE)
-    if _read_config(config.parent).get(SECTION, {}).get("examiner"):
-        download(pinned, EXAMINER_FILE)
+    for file in _attached_files(_read_config(config.parent).get(SECTION, {})).values():
+        download(pinned, file)
     return config.parent
+
+
+def _attached_files(section: dict[str, Any]) -> dict[str, str]:
+    return {name: file for name, file in ATTACHED_FILES.items() if section.get(name)}
 
 
 def _read_config(folder: Path) -> dict[str, Any]:
@@ -126,7 +132,10 @@ def _load_named(name: str) -> nn.Module:
         hint = f"did you mean {listing(near)}?" if near else "see `arfnet-zoo list`."
         raise ZooError(f"There is no model or folder named {name!r}; {hint}")
     if name.startswith("arfnet"):
-        return timm.create_model(name, pretrained=True)
+        model = timm.create_model(name, pretrained=True)
+        if (heads := CHECKPOINTS / name / ATTACHED_FILES["guide_heads"]).is_file():
+            bind(model, "guide_heads", read_weights(heads))
+        return model
     config = get_pretrained_cfg(name)
     if config is None or not config.hf_hub_id:
         raise ZooError(f"{name} has no weights on the Hub; create it with timm and save() it.")

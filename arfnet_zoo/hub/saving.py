@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import shutil
+from collections.abc import Container
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 from arfnet_zoo.data.files import PathLike
 from arfnet_zoo.hub.card import model_card
 from arfnet_zoo.hub.loading import FORMAT_VERSION, SECTION, load_folder, origin
+from arfnet_zoo.models.attachments import attachments
 from arfnet_zoo.models.exported import refuse_exported
 from arfnet_zoo.models.finite import check_finite
 from arfnet_zoo.models.metadata import (
@@ -27,9 +29,9 @@ from arfnet_zoo.models.metadata import (
 from arfnet_zoo.system import distributed
 from arfnet_zoo.system.errors import ZooError, first_line
 from arfnet_zoo.system.outputs import (
+    ATTACHED_FILES,
     CARD_FILE,
     CONFIG_FILE,
-    EXAMINER_FILE,
     WEIGHTS_FILE,
     atomic,
     check_model_output,
@@ -53,8 +55,9 @@ def save(model: nn.Module, folder: PathLike, *, overwrite: bool = False) -> Path
     path = check_model_output(folder, overwrite=overwrite, inputs=origin(model))
     with atomic(path, overwrite=overwrite) as draft:
         write_folder(model, draft)
-    if not vars(model).get("examiner"):  # A folder that is filled in place keeps its other files.
-        (path / EXAMINER_FILE).unlink(missing_ok=True)
+        written = {file.name for file in draft.iterdir()}
+    for name in {*ATTACHED_FILES.values()} - written:
+        (path / name).unlink(missing_ok=True)  # A folder that is filled in place keeps its files.
     report, record = report_beside(path), getattr(model, "adaptation", None)
     if is_report(report) and not (record and is_report(report, record.fingerprint)):
         if overwrite and os.access(report.parent, os.W_OK):
@@ -71,10 +74,11 @@ def write_folder(model: nn.Module, folder: Path, hub_id: str | None = None) -> N
         raise ZooError("Only models made by load() or timm.create_model() can be saved.")
     check_finite(model)
     folder.mkdir()
-    config = _write_config(model, folder / CONFIG_FILE)
+    extras = attachments(model)
+    config = _write_config(model, folder / CONFIG_FILE, extras)
     _write_weights(model.state_dict(), folder / WEIGHTS_FILE)
-    if config[SECTION]["examiner"]:
-        _write_weights(vars(model)["examiner"], folder / EXAMINER_FILE)
+    for name, tensors in extras.items():
+        _write_weights(tensors, folder / ATTACHED_FILES[name])
     (folder / CARD_FILE).write_text(model_card(config, hub_id), encoding="utf-8")
     _check_reloads(model, folder)
 
@@ -85,7 +89,7 @@ def _write_weights(state: dict[str, Tensor], path: Path) -> None:
     shutil.copymode(path.with_name(CONFIG_FILE), path)
 
 
-def _write_config(model: Any, path: Path) -> dict[str, Any]:
+def _write_config(model: Any, path: Path, extras: Container[str]) -> dict[str, Any]:
     described = copy.copy(model)
     described.num_classes = class_count(model) if output_layers(model) else 0
     try:
@@ -103,7 +107,7 @@ def _write_config(model: Any, path: Path) -> dict[str, Any]:
     config[SECTION] = {
         "format_version": FORMAT_VERSION,
         "adaptation": asdict(adaptation) if adaptation else None,
-        "examiner": bool(vars(model).get("examiner")),
+        **{name: name in extras for name in ATTACHED_FILES},
     }
     path.write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
     return config

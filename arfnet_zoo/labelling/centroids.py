@@ -12,12 +12,12 @@ def class_centroids(features: Tensor, weights: Tensor) -> Tensor:
     return weights.T @ features / weights.sum(0).clamp_min(1e-8)[:, None]
 
 
-def half_whitening(points: Tensor) -> Tensor:
-    """A `[D, 128]` projection onto the leading directions of `[N, D]` points, half whitened.
+def half_whitening(points: Tensor, dimensions: int = _DIMENSIONS) -> Tensor:
+    """A projection onto the leading directions of `[N, D]` points, half whitened.
 
     Background and style vary most, and would drown out what tells similar classes apart.
     """
-    _, spread, basis = torch.svd_lowrank(points.cpu(), min(_DIMENSIONS, *points.shape), niter=2)
+    _, spread, basis = torch.svd_lowrank(points.cpu(), min(dimensions, *points.shape), niter=2)
     return (basis / spread.clamp_min(1e-3).sqrt()).to(points.device)
 
 

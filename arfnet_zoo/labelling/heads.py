@@ -1,6 +1,6 @@
 """Fitting a linear classifier on fixed features."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _DECAY = 1e-4
+_BLOCK_SCORES = 2**23
 
 
 @dataclass(frozen=True)
@@ -25,19 +26,21 @@ class Head:
         return Head(self.weight.detach().cpu(), self.bias.detach().cpu())
 
 
-def minimise(loss: Callable[[], Tensor], parameters: list[Tensor], steps: int) -> None:
-    """Full-batch L-BFGS, in place."""
+def minimise(losses: Callable[[], Iterable[Tensor]], parameters: list[Tensor], steps: int) -> None:
+    """Full-batch L-BFGS on a sum of terms, in place. One term's graph is held at a time."""
     for parameter in parameters:
         parameter.requires_grad_(True)
     optimizer = torch.optim.LBFGS(
         parameters, max_iter=steps, history_size=10, line_search_fn="strong_wolfe"
     )
 
-    def closure() -> Tensor:
+    def closure() -> float:
         optimizer.zero_grad()
-        value = loss()
-        value.backward()
-        return value
+        total = 0.0
+        for term in losses():
+            term.backward()
+            total += term.item()
+        return total
 
     optimizer.step(closure)
     for parameter in parameters:
@@ -45,21 +48,31 @@ def minimise(loss: Callable[[], Tensor], parameters: list[Tensor], steps: int) -
 
 
 def fit_head(
-    features: Tensor, targets: Tensor, *, bias: bool = True, decay: float = _DECAY, steps: int = 100
+    features: Tensor,
+    targets: Tensor,
+    classes: int,
+    *,
+    bias: bool = True,
+    label_smoothing: float = 0.0,
+    steps: int = 100,
 ) -> Head:
-    """Logistic regression from `[N, D]` features to `[N, K]` target probabilities.
+    """Logistic regression from `[N, D]` features to `[N]` labels or `[N, K]` probabilities.
 
-    Features are brought to unit spread first, so that one `decay` suits every architecture.
+    Features are brought to unit spread first, so that one weight decay suits every architecture.
     """
     centre = features.mean(0) if bias else features.new_zeros(features.shape[1])
-    spread = (features - centre).square().sum(1).mean().sqrt().clamp_min(1e-6)
-    inputs = (features - centre) / spread
-    weight = features.new_zeros(targets.shape[1], features.shape[1])
-    offset = features.new_zeros(targets.shape[1])
+    inputs = features - centre
+    spread = (inputs.norm(dim=1).square().mean().sqrt()).clamp_min(1e-6)
+    inputs /= spread
+    weight, offset = features.new_zeros(classes, features.shape[1]), features.new_zeros(classes)
+    size = _BLOCK_SCORES // classes
 
-    def loss() -> Tensor:
-        logits = F.linear(inputs, weight, offset)
-        return F.cross_entropy(logits, targets) + decay / 2 * weight.square().sum()
+    def losses() -> Iterator[Tensor]:
+        for rows, wanted in zip(inputs.split(size), targets.split(size), strict=True):
+            logits = F.linear(rows, weight, offset)
+            loss = F.cross_entropy(logits, wanted, label_smoothing=label_smoothing)
+            yield loss * (len(rows) / len(inputs))
+        yield _DECAY / 2 * weight.square().sum()
 
-    minimise(loss, [weight, offset] if bias else [weight], steps)
+    minimise(losses, [weight, offset] if bias else [weight], steps)
     return Head(weight / spread, offset - weight @ centre / spread)

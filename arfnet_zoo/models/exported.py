@@ -1,5 +1,6 @@
 """A model that `export` wrote, run by ONNX Runtime. It can only predict."""
 
+import hashlib
 import json
 import os
 from pathlib import Path
@@ -24,12 +25,12 @@ class ExportedModel(nn.Module):
 
     def __init__(self, path: Path) -> None:
         super().__init__()
+        graph = path.read_bytes()
+        self.digest = hashlib.sha256(graph).hexdigest()
         try:
             # From bytes, so that the graph cannot pull in other files as external data.
-            self._session = open_session(path.read_bytes())
+            self._session = open_session(graph)
             facts = json.loads(self._session.get_modelmeta().custom_metadata_map[METADATA_KEY])
-        except OSError:
-            raise
         except Exception as error:  # ONNX Runtime's errors have no common base.
             raise ZooError(
                 f"{str(path)!r} is damaged or was not written by `arfnet-zoo export`; "

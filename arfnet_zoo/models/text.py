@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -44,18 +45,17 @@ def _words(name: str) -> str:
     return re.sub(r"[\s_]+", " ", name).strip()
 
 
-def embed_names(
-    architecture: str, names: Sequence[str], dtype: torch.dtype = torch.float32
-) -> Tensor:
+def embed_names(embed_text: Callable[[list[str]], Tensor], names: Sequence[str]) -> Tensor:
     """Unit-length `[K, D]` embeddings, each the mean over prompts; fewer when names are many."""
     templates = TEMPLATES[: max(_MOST_PROMPTS // len(names), 1)]
     prompts = [template.format(phrase) for phrase in phrases(names) for template in templates]
-    embeddings = _embed_text(architecture, prompts, dtype).unflatten(0, (len(names), -1))
-    return F.normalize(embeddings.mean(1), dim=1)
+    return F.normalize(embed_text(prompts).unflatten(0, (len(names), -1)).mean(1), dim=1)
 
 
 @torch.no_grad()
-def _embed_text(architecture: str, texts: Sequence[str], dtype: torch.dtype) -> Tensor:
+def embed_clip_text(
+    architecture: str, texts: Sequence[str], dtype: torch.dtype = torch.float32
+) -> Tensor:
     """Unit-length `[N, D]` embeddings from the text tower that belongs to a CLIP architecture."""
     # open_clip takes seconds to import, and most jobs never need it.
     from open_clip.tokenizer import tokenize
@@ -80,7 +80,8 @@ def build_classifier(model: ARFClip, names: Sequence[str]) -> None:
     """Give a CLIP model the zero-shot classifier for these names."""
     _refuse_same_prompts(names)
     config = config_of(model)
-    weight = embed_names(config["architecture"], names) * (LOGIT_SCALE / EMBEDDING_LENGTH)
+    embeddings = embed_names(partial(embed_clip_text, config["architecture"]), names)
+    weight = embeddings * (LOGIT_SCALE / EMBEDDING_LENGTH)
     model.reset_classifier(len(names))
     model.classifier.load_state_dict({"weight": weight, "bias": torch.zeros(len(names))})
     config["label_names"] = list(names)

@@ -1,12 +1,12 @@
 """A source model from class folders."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from arfnet_zoo.data.files import PathLike, find_labelled
@@ -17,6 +17,8 @@ from arfnet_zoo.engine import resuming
 from arfnet_zoo.engine.feed import Feed, encode, reestimate_norms
 from arfnet_zoo.engine.loop import Schedule, fit
 from arfnet_zoo.engine.network import Network
+from arfnet_zoo.guides.heads import fit_guide_heads, set_guide_heads
+from arfnet_zoo.guides.registry import DEFAULT_GUIDES, GUIDES, choose_guides
 from arfnet_zoo.labelling.heads import fit_head
 from arfnet_zoo.models import ARFNet
 from arfnet_zoo.models.exported import refuse_exported
@@ -48,20 +50,30 @@ class Training(Schedule):
 
 
 def train(
-    model: nn.Module, folder: PathLike, *, seed: int = 0, drop_classes: bool = False, **options: Any
+    model: nn.Module,
+    folder: PathLike,
+    *,
+    guides: Sequence[str] | None = None,
+    seed: int = 0,
+    drop_classes: bool = False,
+    **options: Any,
 ) -> nn.Module:
     """Give the model a new classifier for `folder/<class>/` and fine-tune it, in place.
 
     The head is solved for first, so that a random one sends no noise into the trunk; with
-    `epochs=0` that is all. `drop_classes` allows a folder that lacks some of the model's own
-    classes. `options` are the fields of `Training`.
+    `epochs=0` that is all.
+
+    Args:
+        guides: The guides to fit heads for, which `adapt` then consults; `()` for none.
+        drop_classes: Allow a folder that lacks some of the model's own classes.
+        options: The fields of `Training`.
     """
     inner = unwrapped(model)
     refuse_exported(inner, "train")
     labelled = find_labelled(folder, allow_empty=False)
     if not drop_classes:
         _refuse_dropping(own_names(inner), set(labelled.values()))
-    train_on_files(inner, labelled, seed, **options)
+    train_on_files(inner, labelled, seed, guides, **options)
     return model.eval()
 
 
@@ -78,10 +90,15 @@ def _refuse_dropping(known: list[str], found: set[str]) -> None:
 
 
 def train_on_files(
-    model: nn.Module, labelled: dict[Path, str], seed: int, **options: Any
+    model: nn.Module,
+    labelled: dict[Path, str],
+    seed: int,
+    guides: Sequence[str] | None = None,
+    **options: Any,
 ) -> nn.Module:
     """`train` for images that are listed with their classes."""
     settings = with_options(Training(), options)
+    guides = choose_guides(DEFAULT_GUIDES if guides is None else guides, tuple(GUIDES), "train")
     preprocessing = preprocessing_of(model)
     if not hasattr(model, "reset_classifier"):
         raise ZooError("train needs a timm model; get one from load() or timm.create_model().")
@@ -94,40 +111,48 @@ def train_on_files(
         raise ZooError(f"No image of {listing(sorted(empty))} is readable; fix or remove them.")
     index = {name: position for position, name in enumerate(folders)}
     labels = torch.tensor([index[name] for name in found])
-    return train_on(model, images, labels, names, settings, seed)
+    return train_on(model, images, labels, names, settings, seed, guides)
 
 
 def train_on(
-    model: Any, images: ImageSet, labels: Tensor, names: list[str], settings: Training, seed: int
+    model: Any,
+    images: ImageSet,
+    labels: Tensor,
+    names: list[str],
+    settings: Training,
+    seed: int,
+    guides: Sequence[str],
 ) -> nn.Module:
     """`train` for images that are already read."""
     if settings.epochs and not settings.trunk and not isinstance(model, ARFNet):
         raise ZooError("trunk=False leaves only the head to train in this model; use epochs=0.")
-    resuming.begin(model, images, settings, seed, names, labels.tolist())
+    resuming.begin(model, images, settings, seed, names, labels.tolist(), guides)
     with seeded(seed):
         resized = copy.deepcopy(model)
         resized.reset_classifier(len(names))
         network = Network(resized, images.preprocessing, Runtime.detect())
-        smoothing = settings.label_smoothing
-        targets = F.one_hot(labels, len(names)) * (1 - smoothing) + smoothing / len(names)
-        _fit(network, images, targets.to(network.runtime.device), settings)
+        _fit(network, images, labels.to(network.runtime.device), len(names), settings)
         changes = resized.state_dict() | network.changes(resized)
         examiner = None
         if settings.examiner:
-            trained = Network(network.model, network.preprocessing, network.runtime)
-            examiner = pretrain_examiner(trained, images, labels, max(settings.epochs, 1))
+            examiner = pretrain_examiner(network.copy(), images, labels, max(settings.epochs, 1))
+        heads = fit_guide_heads(guides, images, labels, len(names), network.runtime)
         with uninterrupted():
             model.reset_classifier(len(names))
             model.load_state_dict(changes)
             config_of(model).update(label_names=names, num_classes=len(names))
             model.adaptation, model.examiner = None, examiner
+            set_guide_heads(model, heads)
             return model.eval()
 
 
-def _fit(network: Network, images: ImageSet, targets: Tensor, settings: Training) -> None:
+def _fit(
+    network: Network, images: ImageSet, labels: Tensor, classes: int, settings: Training
+) -> None:
     network.freeze(settings.freeze if settings.epochs else 0)
     feed = Feed(network, images, whole if network.frozen else shifted)
-    objective = Supervised(feed, targets, trunk=settings.trunk)
+    smoothing = settings.label_smoothing
+    objective = Supervised(feed, labels, trunk=settings.trunk, label_smoothing=smoothing)
 
     def settle_statistics() -> None:
         if settings.epochs and objective.updates_statistics:
@@ -138,7 +163,9 @@ def _fit(network: Network, images: ImageSet, targets: Tensor, settings: Training
         features = feed.outputs().features
     else:
         features = encode(images, network.snapshot(), network.runtime, "Extracting features")
-    network.set_head(fit_head(features, targets, bias=network.has_bias))
+    network.set_head(
+        fit_head(features, labels, classes, bias=network.has_bias, label_smoothing=smoothing)
+    )
     if settings.epochs:
         fit(network, objective, images, settings, "Training")
     settle_statistics()

@@ -34,7 +34,7 @@ class Examiner(nn.Module):
 
     def __init__(self, network: Network) -> None:
         super().__init__()
-        self._network = Network(network.model, network.preprocessing, network.runtime)
+        self._network = network.copy()
         self._network.freeze(network.frozen_stages)
         self.encoder = self._network.model.requires_grad_(True)
         self.attention = EfficientChannelAttention()

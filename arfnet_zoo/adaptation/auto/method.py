@@ -1,195 +1,113 @@
-"""The steps of the default method, and the decisions between them."""
+"""The default method: observe, combine the predictors, propagate, learn, and accept or not."""
 
-import copy
-import math
-from dataclasses import dataclass, fields
-from functools import partial
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from arfnet_zoo.adaptation.arfnet import Arfnet
-from arfnet_zoo.adaptation.auto.evidence import Observations, Opinion, weigh
-from arfnet_zoo.adaptation.auto.graph import Graph
-from arfnet_zoo.adaptation.auto.labelling import effective_classes, label_jointly, neighbourhood
-from arfnet_zoo.adaptation.auto.teaching import scarcity, teach_head
+from arfnet_zoo.adaptation.auto import explaining
+from arfnet_zoo.adaptation.auto.learning import Lesson, learn
+from arfnet_zoo.adaptation.auto.observing import observe
 from arfnet_zoo.adaptation.job import Job, Outcome
-from arfnet_zoo.engine.feed import Feed, encode, reestimate_norms
-from arfnet_zoo.engine.loop import Schedule, fit
-from arfnet_zoo.guides.registry import GUIDES, NEUTRAL_NAMES
-from arfnet_zoo.labelling.heads import fit_head
+from arfnet_zoo.engine.loop import Schedule
+from arfnet_zoo.guides.registry import DEFAULT_GUIDES, GUIDES
+from arfnet_zoo.labelling.folder import Distinct, Observations, distinct_images
+from arfnet_zoo.labelling.neighbours import effective_classes
+from arfnet_zoo.labelling.predictors import Prior, combine
+from arfnet_zoo.labelling.propagation import propagate
+from arfnet_zoo.labelling.settings import Labelling, Teaching
 from arfnet_zoo.system.distributed import broadcast
-from arfnet_zoo.training.supervised import Supervised
+from arfnet_zoo.system.errors import ZooError
+from arfnet_zoo.system.randomness import own_generators
 
-LEAST_IMAGES = 16
-LEAST_PER_CLASS = 3
-_WEAK_AGREEMENT = 0.6
-_LEARNABLE = 0.85
-_DOMINANT = 0.7
-_SEVERE_AGREEMENT, _EVEN, _MANY_CLASSES = 0.85, 0.92, 6
-# About a minute of whole-network training on two cores.
-_WHOLE_NETWORK_PIXELS = 10_000_000
+_POSITIVE = ("dimensions", "neighbours", "link_width", "one_way_weight", "temperature")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Auto(Schedule):
+class Auto(Schedule, Labelling, Teaching):
     """The schedule is for when refitting the head is not enough. `epochs=0` changes nothing.
 
     Attributes:
-        protect_absent: Keep the model's skill at classes that the images hardly contain.
+        least_images: With fewer distinct images, the source model is kept.
+        enough_fit: Fine-tuning is tried if a head fits a smaller share of kept-out images.
     """
 
-    default_guides: ClassVar[tuple[str, ...]] = tuple(GUIDES)
+    default_guides: ClassVar[tuple[str, ...]] = DEFAULT_GUIDES
     usable_guides: ClassVar[tuple[str, ...]] = tuple(GUIDES)
     paper: ClassVar[dict[str, Any]] = {}
 
     epochs: int = 3
     batch_size: int = 32
-    protect_absent: bool = True
+    least_images: int = 16
+    enough_fit: float = 0.85
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if zero := [name for name in _POSITIVE if not getattr(self, name)]:
+            raise ZooError(f"{zero[0]} is 0; it must be positive.")
 
     def run(self, job: Job) -> Outcome:
-        if not self.epochs or len(job.images) < LEAST_IMAGES:
-            job.guides = ()
+        if not self.epochs or len(job.images) < self.least_images:
+            job = replace(job, guides=())
         return self.conclude(job, observe(job))
 
     def conclude(self, job: Job, seen: Observations) -> Outcome:
         """Everything after the pass over the images."""
-        source = seen.logits.argmax(1)
-
-        def keep(reason: str) -> Outcome:
-            job.notes.append(reason)
-            return Outcome(seen.logits, seen.logits)
-
+        before = seen.predictors[0].logits
+        kept = Outcome(job.source, before, before, job.guides)
         if not self.epochs:
-            return keep("No training was asked for.")
-        if len(source) < LEAST_IMAGES:
-            return keep(f"Fewer than {LEAST_IMAGES} images are too few to learn from.")
-        points = seen.points()
-        judge = Graph.of(seen.guides.get("dinov2", points), neighbourhood(source, 10), 0.05)
-        opinion = broadcast(weigh(seen, judge))
-        _report(job, opinion)
-        if len(source) < LEAST_PER_CLASS * effective_classes(opinion.log_probabilities.argmax(1)):
-            return keep(f"Fewer than {LEAST_PER_CLASS} images a class are too few to learn from.")
-        if not seen.guides and source.bincount().max() > _DOMINANT * len(source):
-            return keep(
-                "One class has most of the images. Without guides, the rest cannot be told from "
-                "variety within that class."
+            return kept.noting("No training was asked for.")
+        with own_generators(0):  # How much it draws depends on rounding, which processes differ in.
+            distinct = broadcast(distinct_images(seen, self))
+        if distinct is None or len(distinct) < self.least_images:
+            return kept.noting(
+                f"Fewer than {self.least_images} distinct images are too few to learn from."
             )
-        scores = broadcast(label_jointly(points, opinion))
-        if torch.equal(scores.argmax(1), source):
-            return keep("Labelling the images together confirmed every prediction.")
-
-        original, notes = copy.deepcopy(job.network.model.state_dict()), len(job.notes)
-        severe = _needs_new_features(scores.argmax(1), opinion)
-        for attempt in [self._retrain, self._teach] if severe else [self._teach]:
-            logits = attempt(job, seen, scores, opinion)
-            agreement = broadcast(judge.agreement(logits.argmax(1)))
-            job.evidence["adapted_agreement"] = agreement
-            if agreement >= opinion.source_agreement:
-                job.notes.append(
-                    "Agreement between alike images, on a scale from 0 (chance) to 1, went from "
-                    f"{opinion.source_agreement:.2f} to {agreement:.2f}. "
-                    "That is consistency, not accuracy."
-                )
-                return Outcome(seen.logits, logits)
-            job.network.model.load_state_dict(original)
-            del job.notes[notes:]
-        return keep("The adapted model was less consistent than the source, and was dropped.")
-
-    def _teach(self, job: Job, seen: Observations, scores: Tensor, opinion: Opinion) -> Tensor:
-        """Make the network give these labels, as cheaply as will do, and return its logits."""
-        network, features = job.network, seen.features
-        teach = partial(teach_head, bias=network.has_bias, protect=self.protect_absent)
-        scarce = int((scarcity(scores.argmax(1), len(job.names)) >= 0.5).sum())
-        if protected := scarce and self.protect_absent:
-            job.notes.append(
-                f"{scarce} of the {len(job.names)} classes seem rare or absent here, and were "
-                "protected from being forgotten. If they will never occur, protect_absent=False "
-                "fits the others more closely."
-            )
-        # Only the head can be kept from forgetting, and unsure labels are not worth more.
-        head_only = protected or opinion.agreement < _WEAK_AGREEMENT
-        if not head_only:
-            held, taught = torch.randperm(len(features)).tensor_split([len(features) // 4])
-            trial = teach(network.head.detached(), features[taught], scores[taught])
-            matches = trial(features[held]).argmax(1) == scores[held].argmax(1)
-            job.evidence["head_fit"] = broadcast(float(matches.float().mean()))
-            head_only = job.evidence["head_fit"] >= _LEARNABLE
-
-        network.set_head(teach(network.head.detached(), features, scores))
-        if head_only:
-            job.notes.append(
-                "The images were labelled together, and only the last layer was refitted to match."
-            )
-            return network.head.detached()(features)
-        network.freeze(self.freeze)
-        feed, targets = Feed(network, job.images), (scores / 2).softmax(1)
-        objective = Supervised(feed, targets.to(network.runtime.device))
-        fit(network, objective, job.images, self, "Teaching")
-        features = feed.outputs().features.cpu()
-        network.set_head(teach(network.head.detached(), features, scores))
-        job.notes.append(
-            "The images were labelled together. Refitting the last layer was not enough to learn "
-            f"those labels, so earlier ones were trained too, for {self.epochs} epochs."
+        prior = broadcast(combine(distinct.predictors, distinct.graph, self))
+        kept = kept.noting(
+            *explaining.describe_copies(len(before), distinct),
+            *explaining.describe_prior(prior),
+            **explaining.prior_evidence(prior),
         )
-        return network.head.detached()(features)
+        is_enough, doubts = self._weigh_evidence(distinct, prior)
+        kept = kept.noting(*doubts)
+        if not is_enough:
+            return kept
+        scores = broadcast(propagate(distinct.points, distinct.graph, prior, self))
+        if torch.equal(scores.argmax(1), distinct.predictors[0].logits.argmax(1)):
+            return kept.noting("Labelling the images together confirmed every prediction.")
+        learned = learn(job, seen.features[0], Lesson.of(distinct, scores, len(before)), self)
+        adapted = replace(kept, network=learned.network, after=learned.logits)
+        return _accept(kept, adapted.noting(*learned.notes, **learned.evidence), distinct)
 
-    def _retrain(self, job: Job, seen: Observations, scores: Tensor, _: Opinion) -> Tensor:
-        """Start from these labels and go on with ARFNet's losses; return the network's logits."""
-        network, images = job.network, job.images
-        small = len(images) * math.prod(images.preprocessing.size) <= _WHOLE_NETWORK_PIXELS
-        network.freeze(0 if small and self.freeze is None else self.freeze)
-        # Training uses these images' BatchNorm statistics, so the head must be fitted under them.
-        feed = Feed(network, images)
-        reestimate_norms(network.trained_modules(), feed, most=256)
-        features = feed.outputs().features.cpu()
-        labels = F.one_hot(scores.argmax(1), len(job.names)).float()
-        network.set_head(fit_head(features, labels, bias=network.has_bias))
-        job.notes.append(
-            "The shift is severe and the classes look about equally common, so the images were "
-            "labelled together and the network then went on learning with ARFNet's losses."
-        )
-        schedule = {setting.name: getattr(self, setting.name) for setting in fields(Schedule)}
-        schedule["freeze"] = network.frozen_stages
-        # Information maximisation needs every class in a batch; the contrast would double the cost.
-        schedule["batch_size"] = max(self.batch_size, min(2 * len(job.names), 64))
-        return Arfnet(**schedule, gac_weight=0.0).run(job).after.cpu()
-
-
-def _needs_new_features(labels: Tensor, opinion: Opinion) -> bool:
-    """Whether no predictor is reliable, and pushing towards equal shares would change little."""
-    classes = opinion.log_probabilities.shape[1]
-    even = classes >= _MANY_CLASSES and effective_classes(labels) >= _EVEN * classes
-    unreliable = opinion.agreement < _SEVERE_AGREEMENT and opinion.clip_weight < 0.5
-    return even and unreliable and not scarcity(labels, classes).any()
+    def _weigh_evidence(self, distinct: Distinct, prior: Prior) -> tuple[bool, list[str]]:
+        """Whether the prior is consistent enough to learn from, and any doubt about it."""
+        labels = prior.log_probabilities().argmax(1)
+        agreement = distinct.graph.agreement(labels)
+        # Heads on other features make other mistakes, so their mixture needs less proof.
+        has_heads = any(vote.kind == "head" for vote in prior.votes)
+        is_enough = agreement >= self.least_agreement / (2 if has_heads else 1)
+        # The few other labels could as well be variety within that one class.
+        if round(effective_classes(labels)) == 1 and not (has_heads and is_enough):
+            return False, [explaining.ONE_LABEL]
+        if not is_enough:
+            return False, [explaining.UNRELIABLE]
+        return True, [explaining.UNCERTAIN] if agreement < self.least_agreement else []
 
 
-def observe(job: Job) -> Observations:
-    """One pass of the model and of each guide over the images."""
-    network, runtime = job.network, job.network.runtime
-    for name in job.guides:  # Any download fails now, not after minutes of work.
-        GUIDES[name].fetch()
-    features = encode(job.images, network.snapshot(), runtime, "Running the model").cpu()
-    guides = {name: GUIDES[name].features(job.images, runtime) for name in job.guides}
-    names = None
-    if "clip" in guides:
-        names = GUIDES["clip"].name_embeddings(job.names + NEUTRAL_NAMES, runtime)
-    return Observations(broadcast(network.head.detached()(features)), features, guides, names)
+def _accept(kept: Outcome, adapted: Outcome, distinct: Distinct) -> Outcome:
+    """The adapted model, unless it is less consistent than the source."""
 
+    def agreement(logits: Tensor) -> float:
+        return broadcast(distinct.graph.agreement(distinct.means(logits).argmax(1)))
 
-def _report(job: Job, opinion: Opinion) -> None:
-    job.evidence["source_agreement"] = opinion.source_agreement
-    if opinion.clip_agreement is not None:
-        job.evidence |= {
-            "clip_agreement": opinion.clip_agreement,
-            "clip_weight": opinion.clip_weight,
-        }
-    if opinion.note:
-        job.notes.append(opinion.note)
-    if opinion.agreement < _WEAK_AGREEMENT:
-        job.notes.append(
-            "The evidence is weak, since alike images often get different labels, so the changes "
-            "were kept cautious. Measure them on some labelled images."
-        )
+    before, after = agreement(kept.before), agreement(adapted.after)
+    if after < before:
+        dropped = "The adapted model was less consistent than the source, and was dropped."
+        return kept.noting(dropped, source_agreement=before, adapted_agreement=after)
+    rose = (
+        "Agreement between alike images, on a scale from 0 (chance) to 1, went from "
+        f"{before:.2f} to {after:.2f}. That is consistency, not accuracy."
+    )
+    return adapted.noting(rose, source_agreement=before, adapted_agreement=after)

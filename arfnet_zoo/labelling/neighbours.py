@@ -8,32 +8,35 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from arfnet_zoo.labelling.centroids import half_whitening
+from arfnet_zoo.labelling.settings import Labelling
 
+# These bound time and memory; results hardly depend on them.
 _SAMPLE = 4096
 _BLOCK_ELEMENTS = 2**24
 _CANDIDATES, _CELL = 2**15, 512
-_ONE_WAY_WEIGHT = 0.2
 
 
-def joint_space(parts: Sequence[tuple[Tensor, float, bool]]) -> Tensor:
-    """Join `(features, weight, centred)` sets into `[N, 128]` unit-length points."""
-    count = len(parts[0][0])
+def joint_space(parts: Sequence[Tensor], dimensions: int) -> Tensor:
+    """Join `[N, D]` feature sets, each centred and of equal weight, into unit-length points."""
+    count = len(parts[0])
     sample = torch.linspace(0, count - 1, min(count, _SAMPLE)).long()
-    centres = [F.normalize(part[sample], dim=1).mean(0) * centred for part, _, centred in parts]
+    centres = [F.normalize(part[sample].float()).mean(0) for part in parts]
 
     def joined(rows: Tensor) -> Tensor:
-        pieces = [
-            F.normalize(F.normalize(part[rows], dim=1) - centre, dim=1) * weight
-            for (part, weight, _), centre in zip(parts, centres, strict=True)
-        ]
-        return torch.cat(pieces, 1)
+        pairs = zip(parts, centres, strict=True)
+        return torch.cat([F.normalize(F.normalize(x[rows].float()) - c) for x, c in pairs], 1)
 
-    basis = half_whitening(joined(sample))
+    basis = half_whitening(joined(sample), dimensions)
     # Filled in place: small results kept between large temporaries would fragment the heap.
     points = basis.new_empty(count, basis.shape[1])
     for rows in torch.arange(count).split(_SAMPLE):
-        points[rows] = F.normalize(joined(rows) @ basis, dim=1)
+        points[rows] = F.normalize(joined(rows) @ basis)
     return points
+
+
+def effective_classes(labels: Tensor) -> float:
+    """How many equally common classes would be as varied as these labels."""
+    return float(torch.special.entr(labels.bincount() / len(labels)).sum().exp())
 
 
 @dataclass(frozen=True)
@@ -44,36 +47,42 @@ class Graph:
     weights: Tensor
 
     @classmethod
-    def of(cls, points: Tensor, size: int, width: float) -> "Graph":
-        """Link unit-length points; a link fades once it is `width` less alike than is typical."""
-        similarity, neighbours = _nearest(points, min(size, len(points) - 1))
-        weights = ((similarity - similarity[:, :3].median()).clamp(max=0) / width).exp()
+    def of(cls, points: Tensor, classes: float, settings: Labelling) -> "Graph":
+        """Link unit-length points, each to no more than it can expect in its own class."""
+        size = min(max(round(len(points) / classes) - 1, 1), settings.neighbours)
+        similarity, neighbours = nearest(points, size)
+        typical = similarity[:, :3].median()
+        weights = ((similarity - typical).clamp(max=0) / settings.link_width).exp()
         # An outlier's neighbours do not count it among theirs, and should not decide its class.
         own = torch.arange(len(points))[:, None]
         mutual = torch.stack([(neighbours[column] == own).any(1) for column in neighbours.T], 1)
-        return cls(neighbours, torch.where(mutual, weights, weights * _ONE_WAY_WEIGHT))
+        return cls(neighbours, torch.where(mutual, weights, weights * settings.one_way_weight))
 
     def votes(self, values: Tensor) -> Tensor:
         """The weighted sum of the neighbours' `[N, K]` values."""
         return F.embedding_bag(self.neighbours, values, per_sample_weights=self.weights, mode="sum")
 
-    def smooth(self, probabilities: Tensor, own_weight: float = 0.25, steps: int = 4) -> Tensor:
-        total = own_weight + self.weights.sum(1, keepdim=True)
+    def smooth(self, probabilities: Tensor, steps: int) -> Tensor:
+        """Label spreading, in which an image's own probabilities count as one full link."""
+        total = 1 + self.weights.sum(1, keepdim=True)
         smoothed = probabilities
         for _ in range(steps):
-            smoothed = (own_weight * probabilities + self.votes(smoothed)) / total
+            smoothed = self.votes(smoothed).add_(probabilities).div_(total)
         return smoothed
 
     def agreement(self, labels: Tensor) -> float:
-        """How often neighbours share a label, corrected for chance: 0 is chance, 1 is always."""
-        theirs, total = labels[self.neighbours], self.weights.sum()
-        observed = (self.weights * (theirs == labels[:, None])).sum() / total
-        chance = (theirs.flatten().bincount(self.weights.flatten()) / total).square().sum()
-        # The small constant makes one label for everything count as agreement, which it is.
-        return float(((observed - chance + 1e-3) / (1 - chance + 1e-3)).clamp(0, 1))
+        """How often neighbours share a label, from 0 (chance) to 1: Cohen's kappa.
+
+        One label for everything is no better than chance, and so scores 0.
+        """
+        theirs, weights = labels[self.neighbours], self.weights.double()
+        observed = (weights * (theirs == labels[:, None])).sum() / weights.sum()
+        shares = theirs.flatten().bincount(weights.flatten()) / weights.sum()
+        chance = shares.square().sum()
+        return float(((observed - chance) / (1 - chance + 1e-3)).clamp(0, 1))
 
 
-def _nearest(points: Tensor, size: int) -> tuple[Tensor, Tensor]:
+def nearest(points: Tensor, size: int) -> tuple[Tensor, Tensor]:
     """The `[N, size]` cosines and indices of each point's nearest others."""
     similarity = points.new_empty(len(points), size)
     neighbours = torch.empty(len(points), size, dtype=torch.long)

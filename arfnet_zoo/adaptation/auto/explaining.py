@@ -1,0 +1,42 @@
+"""What `auto` found, in sentences and figures."""
+
+from arfnet_zoo.labelling.folder import Distinct
+from arfnet_zoo.labelling.predictors import Prior
+
+_REMEDY = (
+    "Label some of these images and train on them, or give descriptive English class names "
+    "(--classes)."
+)
+ONE_LABEL = (
+    "Nearly every image gets the same label. Unless the folder does hold one class, the model is "
+    f"unreliable on these images. {_REMEDY}"
+)
+UNRELIABLE = (
+    "The model is unreliable on these images: alike images often get different labels, and "
+    f"adapting to such labels can do harm. {_REMEDY}"
+)
+UNCERTAIN = (
+    "These images are hard: alike ones often get different labels. Measure the result on some "
+    "labelled images before you rely on it."
+)
+
+
+def describe_copies(images: int, distinct: Distinct) -> list[str]:
+    blank, copies = images - len(distinct.rows), len(distinct.rows) - len(distinct)
+    notes = [f"Blank frames were left out: {blank}."] if blank else []
+    return notes + ([f"Copies and near-copies were counted once: {copies}."] if copies else [])
+
+
+def describe_prior(prior: Prior) -> list[str]:
+    used = [f"{vote.title} {vote.weight:.0%}" for vote in prior.votes if vote.weight]
+    notes = [f"The first guess at the labels weighed {', '.join(used)}."] if len(used) > 1 else []
+    ignored = (vote for vote in prior.votes if vote.ignored)
+    return notes + [f"{vote.title} was not used: {vote.ignored}." for vote in ignored]
+
+
+def prior_evidence(prior: Prior) -> dict[str, float]:
+    evidence = {"source_agreement": prior.votes[0].agreement}
+    for vote in prior.votes[1:]:
+        evidence |= {f"agreement of {vote.title}": vote.agreement}
+        evidence |= {f"weight of {vote.title}": vote.weight}
+    return evidence

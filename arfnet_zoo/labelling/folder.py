@@ -1,0 +1,75 @@
+"""From what was observed of a folder's images to their pseudo-labels."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from arfnet_zoo.labelling.copies import find_copies, group_means
+from arfnet_zoo.labelling.neighbours import Graph, effective_classes, joint_space
+from arfnet_zoo.labelling.predictors import Predictor
+from arfnet_zoo.labelling.settings import Labelling
+
+
+@dataclass(frozen=True)
+class Observations:
+    """One pass over N images. In both lists the model's own entry comes first.
+
+    Attributes:
+        features: `[N, D]` sets, from the model and from each guide.
+        thumbnails: `[N, D]` tiny copies, less their mean colour.
+        spread: The `[N]` standard deviations of the pixels, in grey levels.
+    """
+
+    features: list[Tensor]
+    predictors: list[Predictor]
+    thumbnails: Tensor
+    spread: Tensor
+
+
+@dataclass(frozen=True)
+class Distinct:
+    """A folder without its blank frames, and with each group of copies as one of M points.
+
+    Attributes:
+        rows: The images that are not blank.
+        groups: The point that each of those belongs to.
+    """
+
+    rows: Tensor
+    groups: Tensor
+    points: Tensor
+    predictors: list[Predictor]
+    graph: Graph
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def means(self, values: Tensor) -> Tensor:
+        """`[M, D]` from the images' `[N, D]` values."""
+        return group_means(values, self.groups, self.rows)
+
+    @property
+    def weights(self) -> Tensor:
+        """For each of `rows`, a weight that makes its group count once."""
+        return 1 / self.groups.bincount()[self.groups]
+
+
+def distinct_images(seen: Observations, settings: Labelling) -> Distinct | None:
+    """The distinct images and their graph, or `None` if there are not even two."""
+    rows = (seen.spread >= settings.blank_spread).nonzero()[:, 0]
+    if len(rows) < 2:
+        return None
+
+    def space(groups: Tensor) -> Tensor:
+        parts = [group_means(part, groups, rows) for part in seen.features]
+        return joint_space(parts, settings.dimensions)
+
+    points = space(torch.arange(len(rows)))
+    groups = find_copies(points, seen.thumbnails[rows], settings)
+    if (count := int(groups.max()) + 1) < 2:
+        return None
+    points = points if count == len(rows) else space(groups)
+    predictors = [replace(p, logits=group_means(p.logits, groups, rows)) for p in seen.predictors]
+    graph = Graph.of(points, effective_classes(predictors[0].logits.argmax(1)), settings)
+    return Distinct(rows, groups, points, predictors, graph)
