@@ -27,8 +27,8 @@ def test_jobs_past_the_limits_are_refused_before_any_image_is_read(tmp_path):
     (tmp_path / "unread.png").touch()
     with pytest.raises(ZooError, match="over the limit of 10,000"):
         adapt(tiny(num_classes=10_001), tmp_path)
-    with pytest.raises(ZooError, match="more than 25,000 images"):
-        adapt(tiny(num_classes=10_000), [tmp_path / "unread.png"] * 25_001)
+    with pytest.raises(ZooError, match="more than 5,000 images"):
+        adapt(tiny(num_classes=10_000), [tmp_path / "unread.png"] * 5_001)
 
 
 def pairs(least, most):

@@ -22,9 +22,9 @@ from arfnet_zoo.system import distributed
 from arfnet_zoo.system.errors import ZooError
 from arfnet_zoo.system.progress import progress
 
-MAX_IMAGES, MAX_CLASSES = 1_000_000, 10_000
+MAX_IMAGES, MAX_CLASSES = 200_000, 10_000
 # Several tables of one score for each image and class are held in memory.
-MAX_SCORES = 250_000_000
+MAX_SCORES = 50_000_000
 
 Target = Items | Iterable[Any]
 

@@ -75,6 +75,8 @@ def write_folder(model: nn.Module, folder: Path, hub_id: str | None = None) -> N
     check_finite(model)
     folder.mkdir()
     extras = attachments(model)
+    if hub_id:  # The hashes would let anyone who holds an image tell that it was labelled.
+        extras.pop("learned", None)
     config = _write_config(model, folder / CONFIG_FILE, extras)
     _write_weights(model.state_dict(), folder / WEIGHTS_FILE)
     for name, tensors in extras.items():

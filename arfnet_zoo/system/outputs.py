@@ -16,7 +16,7 @@ from arfnet_zoo.system.errors import ZooError, explain_full_disk, first_line, li
 PathLike = str | os.PathLike[str]
 
 CONFIG_FILE, WEIGHTS_FILE, CARD_FILE = "config.json", "model.safetensors", "README.md"
-ATTACHED_FILES = {name: f"{name}.safetensors" for name in ("examiner", "guide_heads")}
+ATTACHED_FILES = {name: f"{name}.safetensors" for name in ("examiner", "guide_heads", "learned")}
 _MODEL_FILES = {CONFIG_FILE, WEIGHTS_FILE, CARD_FILE, *ATTACHED_FILES.values()}
 _LITTER = {".DS_Store", "Thumbs.db", "lost+found"}
 _REPORT_MARK = b'<meta name="generator" content="arfnet-zoo">'
