@@ -11,6 +11,7 @@ from arfnet_zoo.data.images import ImageSet
 from arfnet_zoo.engine.network import Network
 from arfnet_zoo.inference.gradcam import grad_cam
 from arfnet_zoo.models.record import Adaptation
+from arfnet_zoo.report.advice import Subject
 from arfnet_zoo.report.figures import colour, scatter, thumbnail
 from arfnet_zoo.system import distributed
 from arfnet_zoo.system.errors import ZooError
@@ -51,6 +52,7 @@ def write_report(
     names: list[str],
     before: tuple[Network, Tensor],
     after: tuple[Network, Tensor],
+    subject: Subject = Subject(),  # noqa: B008
 ) -> None:
     import jinja2
 
