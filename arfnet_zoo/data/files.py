@@ -40,7 +40,7 @@ def find_images(folder: PathLike) -> list[Path]:
     """Every image under a folder, at any depth, in name order."""
     found: list[Path] = []
     others: list[Path] = []
-    for path in _walk(existing_folder(folder), frozenset()):
+    for path in walk(existing_folder(folder)):
         (found if _is_image(path) else others).append(path)
     if others:
         names = listing((path.name for path in others), 3)
@@ -95,7 +95,8 @@ def existing_folder(folder: PathLike) -> Path:
     return path
 
 
-def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
+def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Every file under a folder that is not hidden, in name order."""
     real = folder.resolve()
     if real in above:  # A link back up the tree.
         return
@@ -106,7 +107,7 @@ def _walk(folder: Path, above: frozenset[Path]) -> Iterator[Path]:
             continue
         path = folder / entry.name
         if entry.is_dir():
-            yield from _walk(path, above | {real})
+            yield from walk(path, above | {real})
         elif entry.is_file() or entry.is_symlink():
             yield path
 

@@ -1,10 +1,12 @@
 """Class names: checking and matching them."""
 
+import difflib
 import os
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,8 @@ from arfnet_zoo.data.names_file import read_names
 from arfnet_zoo.system.errors import ZooError, listing
 
 Classes = Iterable[str] | Mapping[int, str] | Mapping[str, int] | os.PathLike[str] | str
+
+_NEAREST = 8
 
 
 class StatedNames(list[str]):
@@ -33,7 +37,7 @@ def class_list(classes: Classes, count: int | None = None) -> list[str]:
         raise ZooError("A set of class names has no order; give a list.")
     if isinstance(given, Mapping):
         given = _in_index_order(given)
-    names = StatedNames(" ".join(unicodedata.normalize("NFC", str(n)).split()) for n in given)
+    names = StatedNames(map(tidy, given))
     if "" in names:
         raise ZooError(f"Class name {names.index('') + 1} is empty; give every class a name.")
     if undecoded := [name for name in names if re.search("[\ud800-\udfff]", name)]:
@@ -43,6 +47,19 @@ def class_list(classes: Classes, count: int | None = None) -> list[str]:
     if len(names) < 2:
         raise ZooError(f"A classifier needs at least two classes, but got {listing(names) or 0}.")
     return names
+
+
+def tidy(name: object) -> str:
+    """A name with plain spaces and composed accents."""
+    return " ".join(unicodedata.normalize("NFC", str(name)).split())
+
+
+def respellings(names: Iterable[str]) -> list[str]:
+    """The first group of names that differ only in case or spacing, if there is one."""
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        groups.setdefault(_loose(name), []).append(name)
+    return next((group for group in groups.values() if len(group) > 1), [])
 
 
 def numbers(count: int) -> list[str]:
@@ -61,24 +78,35 @@ def namesakes(names: Iterable[str], known: Sequence[str]) -> dict[str, set[int]]
     return {name: exact.get(name) or loose.get(_loose(name), set()) for name in names}
 
 
-def match_classes(found: Iterable[str], known: Sequence[str]) -> dict[str, int]:
-    """The output index of each folder name, refusing any that is unknown or ambiguous."""
+def match_classes(
+    found: Iterable[str], known: Sequence[str], kind: str = "folders"
+) -> dict[str, int]:
+    """The output index of each name, refusing any that is unknown or ambiguous."""
     candidates = namesakes(sorted(set(found)), known)
     if unknown := [name for name, indices in candidates.items() if len(indices) != 1]:
         raise ZooError(
-            f"The model has no class named {listing(unknown, 20)}; rename or remove those folders. "
-            f"Its classes are {listing(known)}."
+            f"The model has no class named {listing(unknown, 20)}; rename or remove those {kind}. "
+            f"Its classes{' nearest in name' if len(known) > _NEAREST else ''} are "
+            f"{listing(_nearest(unknown[:20], known))}."
         )
     matched = {name: min(indices) for name, indices in candidates.items()}
     if not isinstance(known, StatedNames) and list(known) == numbers(len(known)):
         as_text = sorted(known)
         if any(as_text[index] != known[index] for index in matched.values()):
             raise ZooError(
-                f"The model's {len(known)} outputs have no names, so numbered folders are "
+                f"The model's {len(known)} outputs have no names, so numbered {kind} are "
                 "ambiguous; give the order it was trained in (classes=, --classes): "
                 f"{','.join(as_text[:4])},... for torchvision's ImageFolder, or 0,1,2,3,..."
             )
     return matched
+
+
+def _nearest(names: list[str], known: Sequence[str]) -> list[str]:
+    def likeness(candidate: str) -> float:
+        pairs = product(map(_loose, names), map(_loose, {candidate, *candidate.split(", ")}))
+        return max(difflib.SequenceMatcher(None, a[:100], b).ratio() for a, b in pairs)
+
+    return sorted(known, key=likeness, reverse=True)[:_NEAREST]
 
 
 def _loose(name: str) -> str:

@@ -1,5 +1,6 @@
 """Decoding many images in order, on several threads, skipping the damaged ones."""
 
+import hashlib
 import random
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -10,6 +11,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from arfnet_zoo.data.decode import ImageSource, decoded
 from arfnet_zoo.data.files import Item, Items, expand
 from arfnet_zoo.data.preprocessing import Preprocessing
 from arfnet_zoo.system import distributed
@@ -30,6 +32,22 @@ def check_readable(count: int, skipped: list[str]) -> None:
         raise ZooError(f"There is no readable image{cause}; check the files.")
     if skipped and distributed.is_leader():
         log.warning("Skipped %d of %d images.", len(skipped), count + len(skipped))
+
+
+def content_digests(images: Iterable[ImageSource]) -> list[bytes | None]:
+    """A hash of each picture's pixels, whatever its name, format or tags; None if unreadable."""
+
+    def digest(image: ImageSource) -> bytes | None:
+        try:
+            with decoded(image) as picture:
+                content = hashlib.sha256(b"%dx%d" % picture.size)
+                content.update(picture.tobytes())
+                return content.digest()
+        except ImageError:
+            return None
+
+    with ThreadPoolExecutor(decoding_threads()) as pool:
+        return list(pool.map(digest, images))
 
 
 class FrameReader:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from arfnet_zoo.system.errors import ZooError
 
+DELIMITERS = "\t;,"
 _MOST_BYTES = 256 * 2**20
 
 
@@ -16,6 +17,9 @@ class Row(NamedTuple):
 
     line: int
     cells: list[str]
+
+    def cell(self, column: int) -> str:
+        return self.cells[column].strip() if column < len(self.cells) else ""
 
 
 def read_text(path: Path) -> str:
@@ -36,12 +40,9 @@ def read_text(path: Path) -> str:
     return text
 
 
-def read_rows(path: Path, delimiters: str = "\t;,") -> list[Row]:
-    """The rows that are not blank, split at whichever delimiter divides the most of them.
-
-    Cells lose their surrounding spaces, and the table loses its empty columns.
-    """
-    lines = [line.rstrip(" \n") + "\n" for line in io.StringIO(read_text(path), newline=None)]
+def split_rows(lines: list[str], path: Path, delimiters: str = DELIMITERS) -> tuple[str, list[Row]]:
+    """Whichever delimiter divides the most rows, and every row, blank or not, split at it."""
+    lines = [line.rstrip(" \r\n") + "\n" for line in lines]
     if lines and lines[0].strip('"\n')[:-1].lower() == "sep=":  # Excel's hint.
         lines[0] = "\n"
     try:
@@ -49,12 +50,24 @@ def read_rows(path: Path, delimiters: str = "\t;,") -> list[Row]:
             delimiters, key=lambda d: sum(len(row) > 1 for row in csv.reader(lines, delimiter=d))
         )
         reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-        rows = [Row(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        return delimiter, [Row(reader.line_num, cells) for cells in reader]
     except csv.Error as error:
         raise ZooError(f"{str(path)!r} is not a table ({error}); check its quotes.") from error
+
+
+def read_lines(path: Path) -> list[str]:
+    """A text file's lines, each with the line end that it has."""
+    return list(io.StringIO(read_text(path), newline=""))
+
+
+def read_rows(path: Path, delimiters: str = DELIMITERS) -> list[Row]:
+    """The rows that are not blank. Cells lose their outer spaces, and the table empty columns."""
+    _, split = split_rows(read_lines(path), path, delimiters)
+    rows = [Row(line, [cell.strip() for cell in cells]) for line, cells in split]
     used = sorted({column for row in rows for column, cell in enumerate(row.cells) if cell})
-    return [
-        Row(line, [cells[column] if column < len(cells) else "" for column in used])
-        for line, cells in rows
-        if any(cells)
-    ]
+    return [Row(row.line, [row.cell(column) for column in used]) for row in rows if any(row.cells)]
+
+
+def is_formula(cell: str) -> bool:
+    """Whether a spreadsheet would run the cell instead of showing it."""
+    return cell.lstrip().startswith(("=", "+", "-", "@")) or cell.startswith(("\t", "\r"))
