@@ -4,7 +4,8 @@ from arfnet_zoo.adaptation import adapt
 from arfnet_zoo.engine.resuming import resumable
 from arfnet_zoo.exporting import Export, export
 from arfnet_zoo.hub import load, publish, save
-from arfnet_zoo.inference.evaluating import Evaluation, evaluate
+from arfnet_zoo.inference.evaluating import evaluate
+from arfnet_zoo.inference.evaluation import Evaluation
 from arfnet_zoo.inference.predicting import Prediction, image_loader, predict
 from arfnet_zoo.models.metadata import class_names, configure
 from arfnet_zoo.models.record import Adaptation

@@ -10,22 +10,33 @@ import arfnet_zoo
 from arfnet_zoo.cli import options
 from arfnet_zoo.cli.launching import shared
 
+# Apart from 1 and 2, which report a mistake.
+_WORSE = 3
+_OF_THE_FOLDER = (
+    "accuracy",
+    "mean_per_class",
+    "per_class",
+    "interval",
+    "against_accuracy",
+    "against_interval",
+    "against_per_class",
+)
+
 
 @shared
 def command(
     model: options.Model,
-    labelled_dir: options.Labelled,
+    labelled: options.Labelled,
+    against: Annotated[
+        str | None, Option(metavar="SOURCE", help="A model to compare with, for a verdict.")
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of a table.")] = False,
     classes: options.Classes = None,
-) -> None:
-    """Measure accuracy on class folders, which are matched to the model's classes by name."""
-    result = arfnet_zoo.evaluate(arfnet_zoo.load(model, classes=classes), labelled_dir)
-    if as_json:
-        print(json.dumps(asdict(result)))
-        return
-    for name, accuracy in result.per_class.items():
-        print(f"{accuracy:7.1%}  {name}")
-    print(
-        f"Accuracy {result.accuracy:.1%} on {result.images} images; "
-        f"mean per class {result.mean_per_class:.1%}."
-    )
+) -> int:
+    """Measure accuracy on labelled images. With --against, exit with 3 if MODEL is worse."""
+    loaded = arfnet_zoo.load(model, classes=classes)
+    other = None if against is None else arfnet_zoo.load(against, classes=classes)
+    result = arfnet_zoo.evaluate(loaded, labelled, against=other)
+    unmeasured = dict.fromkeys(_OF_THE_FOLDER if result.is_audit else ())
+    print(json.dumps(asdict(result) | unmeasured) if as_json else result)
+    return _WORSE if result.verdict == "worse" else 0

@@ -10,7 +10,7 @@ from arfnet_zoo.guides.registry import DEFAULT_GUIDES, GUIDES
 from arfnet_zoo.system.errors import ZooError
 
 Model = Annotated[str, Argument(help="A zoo or timm name, a saved folder, or hf-hub:owner/name.")]
-Labelled = Annotated[Path, Argument(help="A folder with one subfolder of images for each class.")]
+Labelled = Annotated[Path, Argument(help="Class folders, or a CSV file of paths and labels.")]
 ModelOutput = Annotated[Path, Option("--output", "-o", help="The folder to save the model in.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace an existing result.")]
 Classes = Annotated[

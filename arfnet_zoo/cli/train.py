@@ -14,7 +14,7 @@ from arfnet_zoo.system.errors import listing
 @shared
 def command(
     model: options.Model,
-    labelled_dir: options.Labelled,
+    labelled: options.Labelled,
     output: options.ModelOutput,
     epochs: options.Epochs = None,
     freeze: options.Freeze = None,
@@ -24,13 +24,13 @@ def command(
         bool, Option("--examiner", help="Also train an examiner for --method cin.")
     ] = False,
     drop_classes: Annotated[
-        bool, Option("--drop-classes", help="Allow folders that lack some of the model's classes.")
+        bool, Option("--drop-classes", help="Allow labels that lack some of the model's classes.")
     ] = False,
     seed: options.Seed = 0,
     assignments: options.Settings = None,
     overwrite: options.Overwrite = False,
 ) -> None:
-    """Train a source model on class folders."""
+    """Train a source model on class folders or a CSV file of labels."""
     check_output(output, model, overwrite)
     settings = options.settings(
         assignments,
@@ -43,7 +43,7 @@ def command(
     )
     loaded = arfnet_zoo.load(model, input_size=input_size)
     with arfnet_zoo.resumable(output):
-        arfnet_zoo.train(loaded, labelled_dir, **settings)
+        arfnet_zoo.train(loaded, labelled, **settings)
         arfnet_zoo.save(loaded, output, overwrite=overwrite)
     names = arfnet_zoo.class_names(loaded)
     print(f"Saved a model of {len(names)} classes in {output}: {listing(names)}")

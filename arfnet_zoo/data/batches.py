@@ -1,27 +1,17 @@
-"""Getting pixels back from the batches of a user's own loader. Labels are never looked at."""
+"""Getting pixels back from tensors that a user has prepared for the model."""
 
-from collections.abc import Mapping
-
-import numpy as np
 import torch
 from torch import Tensor
 
 from arfnet_zoo.data.preprocessing import Preprocessing
 from arfnet_zoo.system.errors import ZooError
 
-_IMAGE_KEYS = ("pixel_values", "image", "images", "img", "input", "inputs", "x", "data")
 # Noise and other normalisations stray a little outside 0 to 255; raw bytes land far beyond.
 _PLAUSIBLE_PIXEL = 10 * 255
 
 
-def batch_pixels(batch: object, preprocessing: Preprocessing) -> Tensor:
-    """`[B, H, W, 3]` pixels from a tensor, tuple or dict batch, unclamped so nothing is lost."""
-    images = _find_images(batch)
-    if images is None:
-        raise ZooError(
-            f"A {type(batch).__name__} batch holds no image tensor; "
-            "yield [B, C, H, W] tensors, alone or in a tuple or dict."
-        )
+def batch_pixels(images: Tensor, preprocessing: Preprocessing) -> Tensor:
+    """`[B, H, W, 3]` pixels from a model's input, unclamped so that nothing is lost."""
     images = images.detach().cpu()
     images = images[None] if images.ndim == 3 else images
     channels = preprocessing.input_size[0]
@@ -40,35 +30,16 @@ def batch_pixels(batch: object, preprocessing: Preprocessing) -> Tensor:
             f"0 to 255 pixels; divide by 255 and normalise with mean {preprocessing.mean} and "
             f"std {preprocessing.std}, or pass the folder itself."
         )
-    return pixels.half()
+    return pixels
 
 
-def mismatches(pixels: Tensor, preprocessing: Preprocessing) -> list[str]:
-    """Sentences on how a loader's `[B, H, W, 3]` pixels differ from what `predict` would use."""
+def mismatches(pixels: list[Tensor], preprocessing: Preprocessing) -> list[str]:
+    """Sentences on how a loader's `[H, W, 3]` pixels differ from what `predict` would use."""
     found = []
-    if (size := tuple(pixels.shape[1:3])) != preprocessing.size:
+    if (size := tuple(pixels[0].shape[:2])) != preprocessing.size:
         found.append(f"The loader's images are {size}, but the model states {preprocessing.size}.")
-    values = preprocessing.normalise(pixels)
+    values = torch.cat([preprocessing.normalise(image[None]).flatten() for image in pixels])
     if min(preprocessing.mean) > 0 and values.min() > -0.01 and values.max() < 1.01:
         found.append("The loader's values run from 0 to 1, but the model states a mean and std.")
     remedy = " If the loader is right, say so with configure(), so that files are read alike."
     return [sentence + remedy for sentence in found]
-
-
-def _find_images(batch: object) -> Tensor | None:
-    if isinstance(batch, np.ndarray) and batch.ndim >= 3:
-        return torch.tensor(np.ascontiguousarray(batch))
-    if isinstance(batch, Tensor):
-        return batch if batch.ndim >= 3 else None
-    if isinstance(batch, Mapping):
-        batch = [batch[key] for key in _IMAGE_KEYS if key in batch] or list(batch.values())
-    if isinstance(batch, tuple | list):
-        found = (_find_images(part) for part in batch)
-        first = next((images for images in found if images is not None), None)
-        if first is not None and first.ndim == 3 and len(batch) > 1:
-            # A collate function that returns a plain list of images.
-            alike = [part for part in batch if getattr(part, "shape", None) == first.shape]
-            if len(alike) == len(batch):
-                return torch.stack([torch.as_tensor(part) for part in alike])
-        return first
-    return None

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from PIL import Image
+from torch import Tensor
 
 from arfnet_zoo.data.decode import looks_like_image
 from arfnet_zoo.system import distributed
@@ -32,7 +33,8 @@ _SPLIT = re.compile(
     re.I,
 )
 
-Item = Path | Image.Image
+# A tensor holds the `[H, W, 3]` pixels of an image that came prepared for the model.
+Item = Path | Image.Image | bytes | Tensor
 Items = PathLike | Image.Image | Iterable[PathLike | Image.Image]
 
 
@@ -50,7 +52,7 @@ def find_images(folder: PathLike) -> list[Path]:
     return found
 
 
-def expand(items: Items) -> Iterator[Item]:
+def expand(items: Items) -> Iterator[Path | Image.Image]:
     """Turn folders, files and PIL images, alone or in any mix, into single images."""
     for item in [items] if isinstance(items, str | os.PathLike | Image.Image) else items:
         if isinstance(item, Image.Image):

@@ -1,22 +1,18 @@
 """A set of images, read once from wherever the user has them."""
 
-import hashlib
-import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import torch
 import torch.nn.functional as F
-from PIL import Image
 from torch import Tensor
 
-from arfnet_zoo.data.batches import batch_pixels, mismatches
-from arfnet_zoo.data.files import Item, Items, expand
 from arfnet_zoo.data.preprocessing import Preprocessing
-from arfnet_zoo.data.reader import FrameReader, ImageLoader, check_readable
+from arfnet_zoo.data.reader import Sample, check_readable, frame_batches, frame_digest
+from arfnet_zoo.data.records import Label
+from arfnet_zoo.data.samples import Samples, Source
 from arfnet_zoo.data.store import RowStore
 from arfnet_zoo.system import distributed
 from arfnet_zoo.system.errors import ZooError
@@ -26,7 +22,7 @@ MAX_IMAGES, MAX_CLASSES = 200_000, 10_000
 # Several tables of one score for each image and class are held in memory.
 MAX_SCORES = 50_000_000
 
-Target = Items | Iterable[Any]
+Target = Source
 
 
 @dataclass(frozen=True)
@@ -88,30 +84,22 @@ class ImageSet:
 
 
 def read_images(target: Target, preprocessing: Preprocessing, classes: int = 1) -> ImageSet:
-    """Read a folder, paths, PIL images or an iterable of prepared batches, in one pass.
+    """Read any source of images in one pass, without looking at its labels.
 
-    The processes of a group share out files; any other iterable is taken as one process's shard.
+    The processes of a group share out files and data sets; any other iterable is one's shard.
     """
-    if classes > MAX_CLASSES:
-        raise ZooError(f"There are {classes:,} classes, over the limit of {MAX_CLASSES:,}.")
-    if isinstance(target, ImageLoader):
-        target = target.items
-    if isinstance(target, str | os.PathLike | Image.Image):
-        return _from_files(list(expand(target)), preprocessing, classes)
-    try:
-        parts: Iterator[Any] = iter(target)
-    except TypeError as error:
-        raise ZooError(
-            f"Expected a folder or an iterable of batches, not {type(target).__name__}."
-        ) from error
-    first = next(parts, None)
-    if first is None:
-        raise ZooError("The loader yielded no batches; check that it is not empty or used up.")
-    if isinstance(first, Image.Image):
-        return _from_files(expand(chain([first], parts)), preprocessing, classes)
-    if isinstance(first, str | os.PathLike):
-        return _from_files(list(expand(chain([first], parts))), preprocessing, classes)
-    return _from_batches(chain([first], parts), preprocessing, classes)
+    check_size(0, classes)
+    samples = Samples(target, preprocessing, shared=True, any_size=True)
+    return _collect(samples, preprocessing, classes)[0]
+
+
+def read_labelled(source: Source, preprocessing: Preprocessing) -> tuple[ImageSet, list[Label]]:
+    """`read_images` for pairs or a data set, with the label of each image that has one."""
+    samples = Samples(source, preprocessing, labelled=True, shared=True)
+    images, labels = _collect(samples, preprocessing, 1)
+    if not (kept := [index for index, label in enumerate(labels) if label is not None]):
+        raise ZooError("No image has a label; give a data set or split that is labelled.")
+    return images.subset(torch.tensor(kept)), [labels[index] for index in kept]
 
 
 def resize(pixels: Tensor, size: tuple[int, int], mode: str = "bilinear") -> Tensor:
@@ -123,62 +111,50 @@ def resize(pixels: Tensor, size: tuple[int, int], mode: str = "bilinear") -> Ten
     return F.interpolate(planes, size, mode=mode, antialias=True).permute(0, 2, 3, 1)
 
 
-def _from_files(items: Iterable[Item], preprocessing: Preprocessing, classes: int) -> ImageSet:
-    expected = 0
-    if isinstance(items, list):
-        _check_count(len(items), classes)
-        items = distributed.share(items)
-        expected = len(items)
-    reader = FrameReader(items, preprocessing, 32)
-    return _collect(reader, preprocessing, classes, expected, reader.skipped)
-
-
-def _from_batches(batches: Iterator[Any], preprocessing: Preprocessing, classes: int) -> ImageSet:
-    pixels = filter(len, (batch_pixels(batch, preprocessing) for batch in batches))
-    if (first := next(pixels, None)) is None:
-        raise ZooError("The loader yielded no images; check that it is not empty.")
-    size = (first.shape[1], first.shape[2])
-    frames = (([None] * len(part), resize(part, size).half()) for part in chain([first], pixels))
-    # The loader has done the cropping, at a size that is the user's to choose.
-    cropped = replace(preprocessing, input_size=(preprocessing.input_size[0], *size), crop_pct=1.0)
-    return replace(
-        _collect(frames, cropped, classes, 0, []), notes=mismatches(first, preprocessing)
-    )
-
-
 def _collect(
-    batches: Iterable[tuple[list[Any], Tensor]],
-    preprocessing: Preprocessing,
-    classes: int,
-    expected: int,
-    skipped: list[str],
-) -> ImageSet:
-    store = RowStore(expected)
+    samples: Samples, preprocessing: Preprocessing, classes: int
+) -> tuple[ImageSet, list[Label]]:
+    check_size(samples.total or 0, classes)
+    stream: Iterable[Sample] = samples
+    if samples.prepared is not None:
+        # The loader has done the cropping, at a size that is the user's to choose.
+        size = (samples.prepared.shape[0], samples.prepared.shape[1])
+        shape = (preprocessing.input_size[0], *size)
+        preprocessing = replace(preprocessing, input_size=shape, crop_pct=1.0)
+        stream = (
+            s._replace(item=resize(torch.as_tensor(s.item)[None], size)[0].half()) for s in samples
+        )
+    store = RowStore(samples.count or 0)
     paths: list[Path | None] = []
+    labels: list[Label] = []
     digests: list[bytes] = []
-    with progress("Reading images", expected or None) as advance:
-        for items, frames in batches:
+    skipped: list[str] = []
+    with progress("Reading images", samples.count or None) as advance:
+        for batch, frames in frame_batches(stream, preprocessing, 32, skipped):
             store.append(frames)
-            _check_count(len(store), classes)
-            paths += [item if isinstance(item, Path) else None for item in items]
-            digests += [
-                hashlib.sha256(frame.contiguous().numpy().data).digest() for frame in frames
-            ]
-            advance(len(items))
-    shards = distributed.all_gather((paths, digests, skipped))
-    paths, digests, skipped = (list(chain(*parts)) for parts in zip(*shards, strict=True))
+            check_size(len(store), classes)
+            paths += [sample.path for sample in batch]
+            labels += [sample.label for sample in batch]
+            digests += map(frame_digest, frames)
+            advance(len(batch))
+    shards = distributed.all_gather((paths, labels, digests, skipped))
+    paths, labels, digests, skipped = (list(chain(*parts)) for parts in zip(*shards, strict=True))
     check_readable(len(paths), skipped)
-    _check_count(len(paths), classes)
+    check_size(len(paths), classes)
     sizes = [len(shard[0]) for shard in shards]
     if not all(sizes):
         raise ZooError(f"{len(paths)} images are too few for {len(sizes)} processes; start fewer.")
     rows = torch.cat([torch.arange(size) for size in sizes])
     owners = torch.repeat_interleave(torch.tensor(sizes))
-    as_read = ImageSet(preprocessing, store, rows, owners, paths, digests, skipped)
-    return as_read.subset(torch.tensor(sorted(range(len(digests)), key=digests.__getitem__)))
+    as_read = ImageSet(preprocessing, store, rows, owners, paths, digests, skipped, samples.notes)
+    order = sorted(range(len(digests)), key=digests.__getitem__)
+    return as_read.subset(torch.tensor(order)), [labels[index] for index in order]
 
 
-def _check_count(count: int, classes: int) -> None:
+def check_size(count: int, classes: int) -> None:
+    """Refuse a job of more images or classes than fit in memory."""
+    if classes > MAX_CLASSES:
+        raise ZooError(f"There are {classes:,} classes, over the limit of {MAX_CLASSES:,}.")
     if count > (most := min(MAX_IMAGES, MAX_SCORES // classes)):
         raise ZooError(
             f"There are more than {most:,} images, the limit for {classes:,} classes; "

@@ -12,6 +12,7 @@ from arfnet_zoo.data.files import find_labelled
 from arfnet_zoo.data.labels_file import NONE_OF_THESE, LabelsFile
 from arfnet_zoo.data.locating import Locator, canonical
 from arfnet_zoo.data.names import match_classes, respellings, tidy
+from arfnet_zoo.data.samples import has_splits
 from arfnet_zoo.system.errors import ZooError, listing
 from arfnet_zoo.system.outputs import PathLike, atomic
 
@@ -64,6 +65,13 @@ def read_labels(
                 f"already labelled {earlier.label or NONE_OF_THESE!r}; keep one answer."
             )
     return {path: answer.label for path, answer in first.items()}
+
+
+def is_labels(given: object) -> bool:
+    """Whether this is for `read_labels`, rather than pairs or a data set or its splits."""
+    if isinstance(given, Mapping):
+        return not has_splits(given)
+    return isinstance(given, str | os.PathLike)
 
 
 def listed_paths(file: PathLike, root: Path | None = None) -> list[Path]:

@@ -6,6 +6,7 @@ import re
 from pathlib import Path, PureWindowsPath
 
 from arfnet_zoo.data.files import EXTENSIONS
+from arfnet_zoo.data.names import tidy
 from arfnet_zoo.data.tables import Row, is_formula, read_lines, split_rows
 from arfnet_zoo.system.errors import ZooError, listing
 
@@ -44,7 +45,10 @@ class LabelsFile:
         headings = _headings(self._header)
         self._suggestion = headings.index("suggestion") if "suggestion" in headings else None
         self._width = max((len(row.cells) for row in rows), default=0)
-        self.rows = [r for r in rows if r.line > self._header.line and _headings(r) != headings]
+        below = [row for row in rows if row.line > self._header.line]
+        # Files that were joined together repeat their headings.
+        heading = self.image(self._header)
+        self.rows = [row for row in below if not heading or self.image(row) != heading]
 
     def where(self, row: Row) -> str:
         return f"Line {row.line} of {str(self.path)!r}"
@@ -85,8 +89,11 @@ class LabelsFile:
 
     def _replace(self, row: Row, changes: dict[int, str]) -> None:
         start = self._starts[row.line]
-        filler = [""] * (row.line - start - 1)  # Later rows keep their line numbers.
-        self._lines[start : row.line] = [self._line(row.cells, changes), *filler]
+        # Read again, since splitting the table trims each line of a cell that has several.
+        lines = self._lines[start : row.line]
+        cells = next(csv.reader(lines, delimiter=self._delimiter, skipinitialspace=True))
+        filler = [""] * (len(lines) - 1)  # Later rows keep their line numbers.
+        self._lines[start : row.line] = [self._line(cells, changes), *filler]
 
     def _line(self, cells: list[str], changes: dict[int, str]) -> str:
         merged = dict(enumerate(cells)) | changes
@@ -130,6 +137,7 @@ def _label_cell(label: str | None) -> str:
     """A spreadsheet takes a leading apostrophe to mean text."""
     if label is None:
         return NONE_OF_THESE
+    label = tidy(label)
     bare = label.lstrip("'")
     return f"'{label}" if is_formula(bare) or bare.casefold() == NONE_OF_THESE else label
 

@@ -3,12 +3,14 @@
 import hashlib
 import random
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 import torch
+from PIL import Image
 from torch import Tensor
 
 from arfnet_zoo.data.decode import ImageSource, decoded
@@ -19,6 +21,20 @@ from arfnet_zoo.system.errors import ImageError, ZooError
 from arfnet_zoo.system.progress import log
 
 _MOST_THREADS = 16
+
+T = TypeVar("T")
+
+
+class Sample(NamedTuple):
+    """An image, its position in the input, and its class's name or index if that was read."""
+
+    position: int
+    item: Item
+    label: str | int | None = None
+
+    @property
+    def path(self) -> Path | None:
+        return self.item if isinstance(self.item, Path) else None
 
 
 def decoding_threads() -> int:
@@ -34,59 +50,63 @@ def check_readable(count: int, skipped: list[str]) -> None:
         log.warning("Skipped %d of %d images.", len(skipped), count + len(skipped))
 
 
-def content_digests(images: Iterable[ImageSource]) -> list[bytes | None]:
-    """A hash of each picture's pixels, whatever its name, format or tags; None if unreadable."""
-
-    def digest(image: ImageSource) -> bytes | None:
-        try:
-            with decoded(image) as picture:
-                content = hashlib.sha256(b"%dx%d" % picture.size)
-                content.update(picture.tobytes())
-                return content.digest()
-        except ImageError:
-            return None
-
-    with ThreadPoolExecutor(decoding_threads()) as pool:
-        return list(pool.map(digest, images))
+def content_digest(image: ImageSource) -> bytes:
+    """A hash of a picture's pixels, whatever its name, format or tags."""
+    with decoded(image) as picture:
+        content = hashlib.sha256(b"%dx%d" % picture.size)
+        content.update(picture.tobytes())
+        return content.digest()
 
 
-class FrameReader:
-    """Batches of `(items, frames)`. `skipped` names each unreadable image with its cause."""
+def frame_digest(frame: Tensor) -> bytes:
+    return hashlib.sha256(frame.contiguous().numpy().data).digest()
 
-    def __init__(
-        self, items: Iterable[Item], preprocessing: Preprocessing, batch_size: int
-    ) -> None:
-        self._items = items
-        self._preprocessing = preprocessing
-        self._batch_size = batch_size
-        self.skipped: list[str] = []
 
-    def __iter__(self) -> Iterator[tuple[list[Item], Tensor]]:
-        readable = self._readable()
-        while batch := list(islice(readable, self._batch_size)):
-            yield [item for item, _ in batch], torch.stack([frame for _, frame in batch])
+def read_frame(item: Item, preprocessing: Preprocessing) -> Tensor:
+    return item if isinstance(item, Tensor) else preprocessing.read(item)
 
-    def _readable(self) -> Iterator[tuple[Item, Tensor]]:
-        for item, future in self._started():
+
+def read_batches(
+    samples: Iterable[Sample], read: Callable[[Item], T], size: int, skipped: list[str]
+) -> Iterator[list[tuple[Sample, T]]]:
+    """Batches of what `read` makes of each image. Unreadable ones are named in `skipped`."""
+
+    def readable() -> Iterator[tuple[Sample, T]]:
+        for sample, future in _started(samples, read, size):
             try:
-                yield item, future.result()
+                yield sample, future.result()
             except ImageError as error:
-                self.skipped.append(f"{item if isinstance(item, Path) else 'a PIL image'}: {error}")
-                log.warning("Skipped %s", self.skipped[-1])
+                skipped.append(f"{sample.path or f'image {sample.position}'}: {error}")
+                log.warning("Skipped %s", skipped[-1])
 
-    def _started(self) -> Iterator[tuple[Item, Future[Tensor]]]:
-        """Keep a bounded number of images in flight ahead of the consumer."""
-        threads = decoding_threads()
-        pending: deque[tuple[Item, Future[Tensor]]] = deque()
-        with ThreadPoolExecutor(threads) as pool:
-            for item in self._items:
-                pending.append((item, pool.submit(self._preprocessing.read, item)))
-                if not isinstance(item, Path):
-                    # The caller may reuse or close a PIL image as soon as we ask for the next.
-                    pending[-1][1].exception()
-                if len(pending) > self._batch_size + threads:
-                    yield pending.popleft()
-            yield from pending
+    results = readable()
+    while batch := list(islice(results, size)):
+        yield batch
+
+
+def frame_batches(
+    samples: Iterable[Sample], preprocessing: Preprocessing, size: int, skipped: list[str]
+) -> Iterator[tuple[list[Sample], Tensor]]:
+    """Batches of the readable samples and their `[B, H, W, 3]` frames."""
+    for batch in read_batches(samples, lambda item: read_frame(item, preprocessing), size, skipped):
+        yield [sample for sample, _ in batch], torch.stack([frame for _, frame in batch])
+
+
+def _started(
+    samples: Iterable[Sample], read: Callable[[Item], T], ahead: int
+) -> Iterator[tuple[Sample, Future[T]]]:
+    """Keep a bounded number of images in flight ahead of the consumer."""
+    threads = decoding_threads()
+    pending: deque[tuple[Sample, Future[T]]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for sample in samples:
+            pending.append((sample, pool.submit(read, sample.item)))
+            if isinstance(sample.item, Image.Image):
+                # The caller may reuse or close a PIL image as soon as we ask for the next.
+                pending[-1][1].exception()
+            if len(pending) > ahead + threads:
+                yield pending.popleft()
+        yield from pending
 
 
 class ImageLoader:
@@ -107,7 +127,8 @@ class ImageLoader:
 
     def __iter__(self) -> Iterator[Tensor]:
         items = random.sample(self.items, len(self.items)) if self.shuffle else self.items
-        reader = FrameReader(items, self.preprocessing, self.batch_size)
-        for _, frames in reader:
+        samples = (Sample(position, item) for position, item in enumerate(items))
+        skipped: list[str] = []
+        for _, frames in frame_batches(samples, self.preprocessing, self.batch_size, skipped):
             yield self.preprocessing.normalise(self.preprocessing.centre(frames)).contiguous()
-        check_readable(len(items) - len(reader.skipped), reader.skipped)
+        check_readable(len(items) - len(skipped), skipped)

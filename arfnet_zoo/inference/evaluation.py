@@ -5,7 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from arfnet_zoo.inference.display import html_paragraphs, html_table
 from arfnet_zoo.inference.verdict import Verdict, interval, sign_test
+from arfnet_zoo.system.terminal import printable
+
+_VERDICTS = {
+    "better": "This model is better than the other.",
+    "worse": "This model is worse than the other.",
+    "unclear": "These labels cannot tell the two models apart.",
+}
+_MISTAKES_SHOWN = 5
+_WIDEST_MATRIX = 30
 
 
 class Outcome(NamedTuple):
@@ -51,6 +61,74 @@ class Evaluation:
     against_interval: tuple[float, float] | None = None
     against_per_class: dict[str, float] | None = None
 
+    def __str__(self) -> str:
+        lines = []
+        if not self.is_audit:
+            if self.against_per_class:
+                lines.append("   this   other  class")
+            for name in self.per_class:
+                lines.append(" ".join(f"{text:>7}" for text in self._recalls(name)) + f"  {name}")
+        return "\n".join(map(printable, [*lines, *self._sentences()]))
+
+    def _repr_html_(self) -> str:
+        page = html_paragraphs(self._sentences())
+        if self.is_audit:
+            return page
+        given = sorted(set(self.confusion).union(*self.confusion.values()))
+        given = given if len(given) <= _WIDEST_MATRIX else []
+        rows = [
+            [name, *self._recalls(name), sum(row.values()), *(row.get(n, 0) for n in given)]
+            for name, row in self.confusion.items()
+        ]
+        recalls = ["recall", "other's recall"] if self.against_per_class else ["recall"]
+        return page + html_table(["class", *recalls, "images", *(f"as {n}" for n in given)], rows)
+
+    def _recalls(self, name: str) -> list[str]:
+        return [f"{of[name]:.1%}" for of in (self.per_class, self.against_per_class) if of]
+
+    def _sentences(self) -> list[str]:
+        if self.is_audit:
+            lines = [
+                f"The two models differ on every labelled image ({self.images}), as in an audit, "
+                "so these labels compare them but give neither one's accuracy."
+            ]
+        else:
+            lines = [
+                *self._mistakes(),
+                f"Accuracy {self.accuracy:.1%} on {_images(self.images)}; "
+                f"mean per class {self.mean_per_class:.1%}.",
+                f"The accuracy's 95% interval is {_span(self.interval)}.",
+            ]
+            if self.against_interval:
+                lines.append(
+                    f"The other model's accuracy is {self.against_accuracy:.1%} "
+                    f"({_span(self.against_interval)})."
+                )
+        for count, reason in (
+            (self.left_out, "that a model learned from"),
+            (self.none_of_these, "labelled as none of the classes"),
+            (self.skipped, "that could not be read"),
+        ):
+            lines += [f"Left out {_images(count)} {reason}."] if count else []
+        if self.verdict:
+            lines.append(
+                f"Verdict: {self.verdict}. {_VERDICTS[self.verdict]} It alone is right on "
+                f"{_images(self.helped)}, and the other alone on {self.harmed}."
+            )
+        return lines
+
+    def _mistakes(self) -> list[str]:
+        mistakes = Counter(
+            {
+                f"{truth!r} as {label!r}": count
+                for truth, row in self.confusion.items()
+                for label, count in row.items()
+                if label != truth
+            }
+        )
+        shown = [f"{what} ({count})" for what, count in mistakes.most_common(_MISTAKES_SHOWN)]
+        return [f"Commonest mistakes: {', '.join(shown)}."] if shown else []
+
 
 def summarise(
     outcomes: Sequence[Outcome], *, skipped: int, left_out: int, none_of_these: int
@@ -89,3 +167,11 @@ def summarise(
         against_interval=interval(other.total(), count),
         against_per_class={name: other[name] / seen[name] for name in seen},
     )
+
+
+def _images(count: int) -> str:
+    return f"{count} image{'s' * (count != 1)}"
+
+
+def _span(bounds: tuple[float, float]) -> str:
+    return f"{bounds[0]:.1%} to {bounds[1]:.1%}"

@@ -1,17 +1,20 @@
 """Classifying images."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader
 
-from arfnet_zoo.data.files import Item, Items, expand
+from arfnet_zoo.data.files import Items
 from arfnet_zoo.data.preprocessing import Preprocessing
-from arfnet_zoo.data.reader import FrameReader, ImageLoader, check_readable
+from arfnet_zoo.data.reader import ImageLoader, Sample, check_readable, frame_batches
+from arfnet_zoo.data.samples import Samples, Source
 from arfnet_zoo.engine.fast import inference_copy
+from arfnet_zoo.inference.display import html_table
 from arfnet_zoo.models.exported import ExportedModel
 from arfnet_zoo.models.finite import REMEDY
 from arfnet_zoo.models.metadata import class_names, preprocessing_of
@@ -25,16 +28,30 @@ _WORTH_A_COPY = 16
 # ONNX Runtime gains nothing from larger batches, whose activations overflow the cache.
 _ONNX_BATCH = 4
 _ROUND = 2048
+_ROWS_SHOWN = 20
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """The likeliest class of one image. `top` pairs the likeliest few with their scores."""
+    """The likeliest class of one image. `top` pairs the likeliest few with their scores.
+
+    `position` counts the input's images from 0, unreadable ones included.
+    """
 
     path: Path | None
     label: str
     score: float
     top: list[tuple[str, float]]
+    position: int = field(default=0, compare=False, repr=False, kw_only=True)
+
+
+class Predictions(list[Prediction]):
+    """A list that a notebook shows as a table."""
+
+    def _repr_html_(self) -> str:
+        rows = [[p.path or p.position, p.label, f"{p.score:.3f}"] for p in self[:_ROWS_SHOWN]]
+        caption = f"The first {len(rows)} of {len(self):,} predictions" * (len(rows) < len(self))
+        return html_table(["image", "label", "score"], rows, caption)
 
 
 class Predictor:
@@ -56,6 +73,10 @@ class Predictor:
         exported = isinstance(model, ExportedModel)
         self.batch_size = _ONNX_BATCH if exported else self.runtime.inference_batch
 
+    @classmethod
+    def for_count(cls, model: nn.Module, count: int | None) -> "Predictor":
+        return cls(model, fast=count is None or count >= _WORTH_A_COPY)
+
     @explain_full_gpu()
     @torch.inference_mode()
     def probabilities(self, frames: Tensor) -> Tensor:
@@ -73,24 +94,26 @@ class Predictor:
         return [(self.names[i], s) for i, s in zip(indices.tolist(), scores.tolist(), strict=True)]
 
 
-def predict(model: nn.Module, images: Items, *, top_k: int = 5) -> list[Prediction]:
-    """Classify a folder, paths or PIL images, in order. Unreadable files are named and skipped."""
-    return list(stream_predictions(model, images, top_k=top_k))
+def predict(model: nn.Module, images: Source, *, top_k: int = 5) -> list[Prediction]:
+    """Classify images, in order. Unreadable ones are named and skipped.
+
+    `images` is a folder, path, PIL image, array or bytes; or a list, data set or loader of them.
+    """
+    return Predictions(stream_predictions(model, images, top_k=top_k))
 
 
-def stream_predictions(model: nn.Module, images: Items, *, top_k: int = 5) -> Iterator[Prediction]:
+def stream_predictions(model: nn.Module, images: Source, *, top_k: int = 5) -> Iterator[Prediction]:
     """`predict`, one image at a time and in bounded memory."""
     if top_k < 1:
         raise ZooError(f"top_k is {top_k}; it must be at least 1.")
-    items = expand(images.items if isinstance(images, ImageLoader) else images)
-    # A generator of PIL images may be too large to hold, so only that is left uncounted.
-    counted = None if isinstance(images, Iterator) else list(items)
-    total = None if counted is None else len(counted)
-    predictor = Predictor(model, fast=total is None or total >= _WORTH_A_COPY)
+    samples = Samples(images, preprocessing_of(model))
+    predictor = Predictor.for_count(model, samples.count)
+    # A loader may shuffle or shard, so its batches need not be the same in every process.
+    is_alone = distributed.size() == 1 or isinstance(images, DataLoader)
     count = 0
     skipped: list[str] = []
-    with progress("Predicting", total) as advance:
-        for prediction in _shared(predictor, counted or items, top_k, skipped):
+    with progress("Predicting", samples.count) as advance:
+        for prediction in (_classify if is_alone else _shared)(predictor, samples, top_k, skipped):
             yield prediction
             count += 1
             advance(1)
@@ -98,27 +121,23 @@ def stream_predictions(model: nn.Module, images: Items, *, top_k: int = 5) -> It
 
 
 def _shared(
-    predictor: Predictor, items: Iterable[Item], top_k: int, skipped: list[str]
+    predictor: Predictor, samples: Iterable[Sample], top_k: int, skipped: list[str]
 ) -> Iterator[Prediction]:
     """Each process of a group takes its share of a round of images, and all get every result."""
-    if distributed.size() == 1:
-        yield from _classify(predictor, items, top_k, skipped)
-        return
-    remaining = iter(items)
+    remaining = iter(samples)
     while some := list(islice(remaining, _ROUND * distributed.size())):
         own = list(_classify(predictor, distributed.share(some), top_k, skipped))
         yield from chain(*distributed.all_gather(own))
 
 
 def _classify(
-    predictor: Predictor, items: Iterable[Item], top_k: int, skipped: list[str]
+    predictor: Predictor, samples: Iterable[Sample], top_k: int, skipped: list[str]
 ) -> Iterator[Prediction]:
-    reader = FrameReader(items, predictor.preprocessing, predictor.batch_size)
-    for batch, frames in reader:
-        for item, probabilities in zip(batch, predictor.probabilities(frames), strict=True):
+    batches = frame_batches(samples, predictor.preprocessing, predictor.batch_size, skipped)
+    for batch, frames in batches:
+        for sample, probabilities in zip(batch, predictor.probabilities(frames), strict=True):
             top = predictor.top(probabilities, top_k)
-            yield Prediction(item if isinstance(item, Path) else None, *top[0], top)
-    skipped += reader.skipped
+            yield Prediction(sample.path, *top[0], top, position=sample.position)
 
 
 def image_loader(

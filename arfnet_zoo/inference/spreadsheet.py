@@ -7,23 +7,26 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TextIO
 
+from arfnet_zoo.data.tables import is_formula
 from arfnet_zoo.inference.predicting import Prediction
 from arfnet_zoo.system.outputs import first_bytes
 
-_FORMULA_STARTS = ("=", "+", "-", "@")
 
-
-def write_predictions(predictions: Iterable[Prediction], file: TextIO) -> int:
-    """Write `path,label,score` rows as they come, and return how many there were."""
+def write_predictions(
+    predictions: Iterable[Prediction], file: TextIO, details: bool = False
+) -> int:
+    """Write `path,label,score` rows as they come, and count them. `details` adds the runner-up."""
     # With both line-break characters in the terminator, a name that holds either is quoted.
     writer = csv.writer(file, lineterminator="\r\n")
     count = 0
     for count, prediction in enumerate(predictions, 1):
         if count == 1:
-            writer.writerow(["path", "label", "score"])
-        path, label = str(prediction.path or ""), prediction.label
+            writer.writerow(["path", "label", "score", *["runner_up", "runner_up_score"] * details])
         # "./" defuses a path and leaves it usable; a spreadsheet takes an apostrophe as "text".
-        writer.writerow([_as_text(path, "./"), _as_text(label, "'"), f"{prediction.score:.6f}"])
+        row = [_as_text(str(prediction.path or ""), "./")]
+        for label, score in prediction.top[: 1 + details]:
+            row += [_as_text(label, "'"), f"{score:.6f}"]
+        writer.writerow(row)
     return count
 
 
@@ -48,5 +51,4 @@ def mark_if_not_ascii(path: Path) -> None:
 
 
 def _as_text(cell: str, prefix: str) -> str:
-    is_formula = cell.lstrip().startswith(_FORMULA_STARTS) or cell.startswith(("\t", "\r"))
-    return prefix + cell if is_formula else cell
+    return prefix + cell if is_formula(cell) else cell

@@ -1,4 +1,4 @@
-"""A source model from class folders."""
+"""A source model from labelled images."""
 
 import copy
 from collections.abc import Sequence
@@ -9,9 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from arfnet_zoo.data.files import PathLike, find_labelled
-from arfnet_zoo.data.images import ImageSet, read_images
+from arfnet_zoo.data.images import ImageSet, check_size, read_images, read_labelled
+from arfnet_zoo.data.labels import is_labels, read_labels
 from arfnet_zoo.data.names import class_list, namesakes
+from arfnet_zoo.data.records import Label
+from arfnet_zoo.data.samples import Source, dataset_classes
 from arfnet_zoo.data.views import shifted, whole
 from arfnet_zoo.engine import resuming
 from arfnet_zoo.engine.feed import Feed, encode, reestimate_norms
@@ -51,40 +53,51 @@ class Training(Schedule):
 
 def train(
     model: nn.Module,
-    folder: PathLike,
+    labelled: Source,
     *,
     guides: Sequence[str] | None = None,
     seed: int = 0,
     drop_classes: bool = False,
     **options: Any,
 ) -> nn.Module:
-    """Give the model a new classifier for `folder/<class>/` and fine-tune it, in place.
+    """Give the model a new classifier for the labelled images and fine-tune it, in place.
 
     The head is solved for first, so that a random one sends no noise into the trunk; with
     `epochs=0` that is all.
 
     Args:
+        labelled: Class folders, a CSV file, a dict of paths and names, `(image, label)` pairs,
+            a data set or a loader.
         guides: The guides to fit heads for, which `adapt` then consults; `()` for none.
-        drop_classes: Allow a folder that lacks some of the model's own classes.
+        drop_classes: Allow labels that lack some of the model's own classes.
         options: The fields of `Training`.
     """
     inner = unwrapped(model)
     refuse_exported(inner, "train")
-    labelled = find_labelled(folder, allow_empty=False)
-    if not drop_classes:
-        _refuse_dropping(own_names(inner), set(labelled.values()))
-    train_on_files(inner, labelled, seed, guides, **options)
+    known = [] if drop_classes else own_names(inner)
+    if is_labels(labelled):
+        files = {path: name for path, name in read_labels(labelled).items() if name is not None}
+        _refuse_dropping(known, set(files.values()))
+        train_on_files(inner, files, seed, guides, **options)
+    else:
+        settings, guides = _checked(inner, guides, options)
+        images, found = read_labelled(labelled, preprocessing_of(inner))
+        classes = dataset_classes(labelled) or _in_order(found)
+        names = _announced(classes)
+        _refuse_dropping(known, set(names))
+        check_size(len(images), len(names))
+        train_on(inner, images, _indices(found, classes), names, settings, seed, guides)
     return model.eval()
 
 
 def _refuse_dropping(known: list[str], found: set[str]) -> None:
-    """A folder of mostly the model's own classes is the same task, so it should have them all."""
+    """Labels of mostly the model's own classes are the same task, so they should have them all."""
     shared = [indices for indices in namesakes(found, known).values() if indices]
     kept = set().union(*shared)
     missing = [name for index, name in enumerate(known) if index not in kept]
     if missing and 2 * len(shared) > len(found):
         raise ZooError(
-            f"The folder lacks the model's class {listing(missing)}, which training would drop; "
+            f"The labels lack the model's class {listing(missing)}, which training would drop; "
             "add those images, or allow it (drop_classes=True, --drop-classes)."
         )
 
@@ -97,21 +110,47 @@ def train_on_files(
     **options: Any,
 ) -> nn.Module:
     """`train` for images that are listed with their classes."""
+    settings, guides = _checked(model, guides, options)
+    classes = sorted(set(labelled.values()))
+    names = _announced(classes)
+    images = read_images(list(labelled), preprocessing_of(model), len(names))
+    labels = _indices([labelled[path] for path in images.paths if path], classes)
+    return train_on(model, images, labels, names, settings, seed, guides)
+
+
+def _checked(
+    model: nn.Module, guides: Sequence[str] | None, options: dict[str, Any]
+) -> tuple[Training, Sequence[str]]:
+    """The settings and guides, with any refusal made before an image is read."""
     settings = with_options(Training(), options)
     guides = choose_guides(DEFAULT_GUIDES if guides is None else guides, tuple(GUIDES), "train")
-    preprocessing = preprocessing_of(model)
     if not hasattr(model, "reset_classifier"):
         raise ZooError("train needs a timm model; get one from load() or timm.create_model().")
-    folders = sorted(set(labelled.values()))
-    names = class_list(folders)
+    return settings, guides
+
+
+def _in_order(found: list[Label]) -> list[Any]:
+    """Numbers sort as numbers, so that label 10 is output 10."""
+    if len({type(label) for label in found}) > 1:
+        raise ZooError("The labels mix names and numbers; give every image the same kind.")
+    classes: set[Any] = set(found)
+    return sorted(classes)
+
+
+def _announced(classes: Sequence[Any]) -> list[str]:
+    names = class_list(classes)
     log.info("Found %d classes: %s.", len(names), listing(names, _CLASSES_SHOWN))
-    images = read_images(list(labelled), preprocessing, len(names))
-    found = [labelled[path] for path in images.paths if path]
-    if empty := set(folders) - set(found):
-        raise ZooError(f"No image of {listing(sorted(empty))} is readable; fix or remove them.")
-    index = {name: position for position, name in enumerate(folders)}
-    labels = torch.tensor([index[name] for name in found])
-    return train_on(model, images, labels, names, settings, seed, guides)
+    return names
+
+
+def _indices(found: Sequence[Label], classes: Sequence[Label]) -> Tensor:
+    if empty := set(classes) - set(found):
+        missing = listing(sorted(map(str, empty)))
+        raise ZooError(f"No image of {missing} is readable; add some, or remove the class.")
+    index = {name: position for position, name in enumerate(classes)}
+    if unknown := set(found) - set(classes):
+        raise ZooError(f"The data set has no class {listing(unknown)}; correct those labels.")
+    return torch.tensor([index[name] for name in found])
 
 
 def train_on(
