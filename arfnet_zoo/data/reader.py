@@ -58,6 +58,19 @@ def content_digest(image: ImageSource) -> bytes:
         return content.digest()
 
 
+def content_digests(images: Iterable[ImageSource]) -> list[bytes | None]:
+    """Each image's `content_digest`, or None if it is unreadable."""
+
+    def digest(image: ImageSource) -> bytes | None:
+        try:
+            return content_digest(image)
+        except ImageError:  # Whoever goes on to read the image will name it.
+            return None
+
+    with ThreadPoolExecutor(decoding_threads()) as pool:
+        return list(pool.map(digest, images))
+
+
 def frame_digest(frame: Tensor) -> bytes:
     return hashlib.sha256(frame.contiguous().numpy().data).digest()
 

@@ -4,7 +4,6 @@ import hashlib
 import hmac
 import secrets
 from collections.abc import Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,10 +11,9 @@ import torch
 from torch import nn
 
 from arfnet_zoo.data.decode import ImageSource
-from arfnet_zoo.data.reader import content_digest, decoding_threads
+from arfnet_zoo.data.reader import content_digests
 from arfnet_zoo.models.attachments import attach, attached
 from arfnet_zoo.models.metadata import unwrapped
-from arfnet_zoo.system.errors import ImageError
 
 Label = TypeVar("Label")
 
@@ -43,7 +41,7 @@ class Learned:
 def remember(model: nn.Module, paths: Iterable[ImageSource]) -> None:
     """Add these images to those whose labels the model has learned from."""
     learned = Learned(model)
-    learned.hashes |= {learned.salted(digest) for digest in _digests(paths) if digest}
+    learned.hashes |= {learned.salted(digest) for digest in content_digests(paths) if digest}
     if learned:
         salt = torch.tensor(list(learned.salt), dtype=torch.uint8)
         hashes = torch.tensor([list(h) for h in sorted(learned.hashes)], dtype=torch.uint8)
@@ -54,16 +52,5 @@ def unlearned(model: nn.Module, truth: Mapping[Path, Label]) -> dict[Path, Label
     """The images whose pixels the model has not learned from, whatever their names are now."""
     if not (learned := Learned(model)):
         return dict(truth)
-    digests = zip(truth, _digests(truth), strict=True)
+    digests = zip(truth, content_digests(truth), strict=True)
     return {path: truth[path] for path, digest in digests if digest not in learned}
-
-
-def _digests(images: Iterable[ImageSource]) -> list[bytes | None]:
-    def digest(image: ImageSource) -> bytes | None:
-        try:
-            return content_digest(image)
-        except ImageError:  # Whoever goes on to read the image will name it.
-            return None
-
-    with ThreadPoolExecutor(decoding_threads()) as pool:
-        return list(pool.map(digest, images))
