@@ -1,6 +1,6 @@
 """Source-free domain adaptation for image classifiers. Importing registers the zoo with timm."""
 
-from arfnet_zoo.adaptation import adapt
+from arfnet_zoo.adaptation import adapt, suggest
 from arfnet_zoo.engine.resuming import resumable
 from arfnet_zoo.exporting import Export, export
 from arfnet_zoo.hub import load, publish, save
@@ -34,6 +34,7 @@ __all__ = [
     "publish",
     "resumable",
     "save",
+    "suggest",
     "train",
     "tune_process",
 ]

@@ -12,7 +12,9 @@ from safetensors.torch import save_file
 
 from arfnet_zoo import class_names, evaluate, load, train
 from arfnet_zoo.data.files import find_images
+from arfnet_zoo.guides.heads import guide_heads
 from arfnet_zoo.models.catalogue import CHANGES_FILE, CHECKPOINTS, trunk_config
+from arfnet_zoo.system.outputs import ATTACHED_FILES
 
 DOMAINS = ("amazon", "dslr", "webcam")
 IMAGES_SEEN = 2000
@@ -26,6 +28,7 @@ pipeline_tag: image-classification
 A source model for the 31 classes of Office-31, trained on its `{domain}` domain. It is the trunk
 `{trunk}`, unchanged, plus the tensors in `changes.safetensors`.
 {trained}
+`guide_heads.safetensors` holds linear heads on the two default guides, which only `adapt` uses.
 
 ```python
 import timm
@@ -68,6 +71,7 @@ def build(name: str, root: Path) -> None:
         train(model, root / domain, epochs=0)
         trained = "Only the head is trained; attention and fusion are untrained, an exact identity."
 
+    heads = guide_heads(model)
     changes = {
         key: (value.half() if value.is_floating_point() else value).contiguous()
         for key, value in model.state_dict().items()
@@ -79,6 +83,8 @@ def build(name: str, root: Path) -> None:
     folder = CHECKPOINTS / name
     folder.mkdir(exist_ok=True)
     save_file(changes, folder / CHANGES_FILE)
+    parts = {f"{g}.{k}": v.half() for g, head in heads.items() for k, v in vars(head).items()}
+    save_file(parts, folder / ATTACHED_FILES["guide_heads"])
     config = {
         "architecture": architecture,
         "trained_on": f"Office-31 {domain}",

@@ -32,6 +32,7 @@ from arfnet_zoo.guides.heads import guide_heads, head_sample
 from arfnet_zoo.guides.registry import DEFAULT_GUIDES, GUIDES
 from arfnet_zoo.labelling.folder import Observations
 from arfnet_zoo.labelling.heads import Head, fit_head
+from arfnet_zoo.labelling.spreading import Known
 from arfnet_zoo.system.runtime import Runtime, seeded
 from arfnet_zoo.training.api import train_on_files
 
@@ -59,6 +60,10 @@ def tasks(sets: Sequence[str]) -> list[tuple[str, str]]:
 def shuffled(items: Sequence[Any], seed: int) -> list[Any]:
     order = torch.randperm(len(items), generator=torch.Generator().manual_seed(seed))
     return [items[index] for index in order.tolist()]
+
+
+def percent_right(logits: Tensor, truth: Tensor) -> float:
+    return 100 * (logits.argmax(1) == truth).float().mean().item()
 
 
 def skewed(files: Files, kind: str, seed: int) -> Files:
@@ -138,20 +143,26 @@ class Pool:
         files: Files,
         guides: Sequence[str] = DEFAULT_GUIDES,
         seed: int = 0,
+        known: Known | None = None,
         **options: Any,
     ) -> Outcome:
         settings = Auto(**options) if self.fine_tune else Auto(**options, enough_fit=0)
         with seeded(seed):
-            return settings.conclude(*self.observe(source, files, guides))
+            job, seen = self.observe(source, files, guides)
+            return settings.conclude(replace(job, known=known or Known()), seen)
 
-    def accuracy(self, source: Source, outcome: Outcome, files: Files) -> tuple[float, float]:
-        """Percent right, before and after."""
+    def logits(self, source: Source, outcome: Outcome, files: Files) -> tuple[Tensor, Tensor]:
+        """Those of the source model, and of the returned one."""
         features, network = self.features(source, files), outcome.network
         before = source.head(features)
         if outcome.evidence.get("fine_tuned_fit", 0) > outcome.evidence.get("head_fit", 1):
             features = model_features(network, self.images(files))
-        after, truth = network.head.detached()(features), self.truth(source, files)
-        return tuple(100 * (x.argmax(1) == truth).float().mean().item() for x in (before, after))
+        return before, network.head.detached()(features)
+
+    def accuracy(self, source: Source, outcome: Outcome, files: Files) -> tuple[float, float]:
+        """Percent right, before and after."""
+        truth = self.truth(source, files)
+        return tuple(percent_right(x, truth) for x in self.logits(source, outcome, files))
 
     def images(self, files: Files) -> ImageSet:
         images = read_images(files, Preprocessing())

@@ -205,13 +205,17 @@ def test_published_methods_leave_frozen_stages_and_classifier_alone(model, targe
     assert parts == {"layer3", "layer4", "arf.2", "arf.3"}
 
 
-def test_check_measures_accuracy_and_affects_nothing(trained, target_folder):
+def test_a_check_is_measured_and_never_learned_from(trained, target_folder):
     checked = adapt(trained(), target_folder, guides=(), check=target_folder)
     assert same_weights(checked, adapt(trained(), target_folder, guides=()))
     assert checked.adaptation.check == {
         "images": 72,
         "before": evaluate(trained(), target_folder).accuracy,
         "after": evaluate(checked, target_folder).accuracy,
+        "helped": (compared := evaluate(checked, target_folder, against=trained())).helped,
+        "harmed": compared.harmed,
+        "left_out": 0,
+        "verdict": "better",
     }
     assert "72 labelled check images" in str(checked.adaptation)
 

@@ -17,7 +17,7 @@ from arfnet_zoo.labelling.heads import Head, fit_head
 from arfnet_zoo.labelling.neighbours import Graph, joint_space
 from arfnet_zoo.labelling.predictors import Predictor, combine
 from arfnet_zoo.labelling.propagation import domain_shift, propagate
-from arfnet_zoo.labelling.settings import Labelling, Teaching
+from arfnet_zoo.labelling.settings import Labelling, Spreading, Teaching
 from arfnet_zoo.labelling.teaching import teach_head
 
 SETTINGS = Labelling()
@@ -151,8 +151,9 @@ def test_a_head_is_fitted_alike_in_blocks(monkeypatch):
     assert torch.allclose(in_blocks(features), whole(features), atol=0.05)
 
 
-def test_there_are_at_most_25_numbers_and_each_is_documented():
-    own = {f.name for f in fields(Auto) if f.type is not bool} - {f.name for f in fields(Schedule)}
+def test_there_are_at_most_25_numbers_without_labels_and_each_is_documented():
+    own = {f.name for f in fields(Auto) if f.type is not bool}
+    own -= {f.name for f in (*fields(Schedule), *fields(Spreading))}
     assert len(own) <= 25
     assert all(f"{name}:" in Auto.__doc__ + Labelling.__doc__ + Teaching.__doc__ for name in own)
 

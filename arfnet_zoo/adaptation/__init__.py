@@ -1,5 +1,6 @@
 """Source-free domain adaptation."""
 
 from arfnet_zoo.adaptation.api import adapt
+from arfnet_zoo.adaptation.suggesting import suggest
 
-__all__ = ["adapt"]
+__all__ = ["adapt", "suggest"]

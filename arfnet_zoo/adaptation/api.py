@@ -1,40 +1,34 @@
 """`adapt`: check the request, run a method on a copy, and hand the result over."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from arfnet_zoo.adaptation.arfnet import Arfnet
 from arfnet_zoo.adaptation.auto import Auto
 from arfnet_zoo.adaptation.cin import Cin
-from arfnet_zoo.adaptation.job import Job, Method
+from arfnet_zoo.adaptation.job import Method
+from arfnet_zoo.adaptation.preparing import Answers, adaptable_names, folder_of, prepare
+from arfnet_zoo.adaptation.result import Result
 from arfnet_zoo.adaptation.shot import Shot
-from arfnet_zoo.data.files import PathLike, find_labelled
-from arfnet_zoo.data.images import Target, read_images
+from arfnet_zoo.data.files import PathLike
+from arfnet_zoo.data.images import Target
+from arfnet_zoo.data.labels import Labels, read_labels
 from arfnet_zoo.data.names import Classes
-from arfnet_zoo.engine import resuming
-from arfnet_zoo.engine.network import Network
-from arfnet_zoo.guides.heads import guide_heads, set_guide_heads
 from arfnet_zoo.guides.registry import choose_guides
-from arfnet_zoo.inference.evaluating import by_class_name, score
-from arfnet_zoo.models.attachments import attach
-from arfnet_zoo.models.exported import refuse_exported
-from arfnet_zoo.models.finite import check_finite
+from arfnet_zoo.hub.loading import origin
+from arfnet_zoo.models.attachments import attach, attached
+from arfnet_zoo.models.learned import remember, unlearned
 from arfnet_zoo.models.metadata import (
-    checked_names,
-    class_names,
     config_of,
-    preprocessing_of,
     unwrapped,
 )
-from arfnet_zoo.models.record import Adaptation
-from arfnet_zoo.report import check_report_path, write_report
-from arfnet_zoo.system.distributed import broadcast
+from arfnet_zoo.report import Subject, check_report_path
 from arfnet_zoo.system.errors import ZooError, listing
-from arfnet_zoo.system.runtime import Runtime, seeded, uninterrupted
+from arfnet_zoo.system.runtime import seeded, uninterrupted
 from arfnet_zoo.system.settings import with_options
 
 METHODS: dict[str, Method] = {"auto": Auto(), "arfnet": Arfnet(), "cin": Cin(), "shot": Shot()}
@@ -47,8 +41,10 @@ def adapt(
     method: str = "auto",
     guides: Sequence[str] | None = None,
     classes: Classes | None = None,
-    check: PathLike | None = None,
+    labels: Labels | None = None,
+    check: Labels | None = None,
     report: PathLike | None = None,
+    subject: Subject | None = None,
     seed: int = 0,
     **options: Any,
 ) -> nn.Module:
@@ -61,70 +57,36 @@ def adapt(
             batches prepared for the model. It is read once, and its labels never.
         guides: The frozen models that the method may consult; `()` for none.
         classes: Names for the model's outputs, in order.
-        check: Class folders on which to measure accuracy before and after. They affect nothing.
+        labels: Labels to learn from: a dict of paths and names, a CSV file or class folders.
+        check: Labels in the same forms, to test with. If they show harm, the source is kept.
         report: An HTML file to write, which shows what changed. It holds some of the images.
+        subject: What the report calls the model, the folder and the output.
         options: The method's own settings, such as `epochs`; `preset="paper"` for its paper's.
     """
     started = time.monotonic()
     given, model = model, unwrapped(model)
-    refuse_exported(model, "adapt")
+    names, folder = adaptable_names(model, classes), folder_of(target_loader)
     settings, chosen_guides = method_settings(method, guides, **options)
-    names = class_names(model) if classes is None else checked_names(model, classes)
-    if len(names) < 2:
-        raise ZooError("The model has one output; adaptation needs one for each of two classes.")
-    check_finite(model)
-    truth = None if check is None else by_class_name(names, find_labelled(check))
+    if labels is not None and not isinstance(settings, Auto):
+        raise ZooError(f"Method {method} cannot learn from labels; use auto, or leave them out.")
+    answers = {} if labels is None else _answered(labels, names, folder)
+    truth = None if check is None else _answered(check, names, folder)
+    if truth and not _has_evidence(model, answers, truth):
+        raise ZooError("Every check image is also learned from; check with other images.")
     report_path = None if report is None else check_report_path(report)
 
-    runtime = Runtime.detect()
-    with seeded(seed):  # Apart, since a loader that shuffles draws random numbers too.
-        images = read_images(target_loader, preprocessing_of(model), len(names))
-    heads = guide_heads(model)
-    resuming.begin(model, images, settings, seed, names, chosen_guides, list(heads))
+    job = prepare(model, target_loader, names, answers, settings, chosen_guides, seed)
     with seeded(seed):
-        source = Network(model, images.preprocessing, runtime)
-        config_of(source.model)["label_names"] = names
-        before = truth and score(source.model, truth)
-        outcome = settings.run(Job(source, images, names, chosen_guides, heads))
-        logits = broadcast((outcome.before.cpu(), outcome.after.cpu()))
-        network = outcome.network
-        check_finite(network.model)
-        after = truth and score(network.model, truth)
-
-    changes = network.changes(model)
-    labels = logits[1].argmax(1)
-    previous = getattr(model, "adaptation", None)
-    record = Adaptation(
-        method=method,
-        images=len(images),
-        skipped=len(images.skipped),
-        changed=int((labels != logits[0].argmax(1)).sum()),
-        kept_source=not changes,
-        class_shares=_shares(labels, names),
-        guides=list(outcome.guides),
-        settings={**asdict(settings), "seed": seed},
-        notes=[*images.notes, *outcome.notes],
-        evidence=outcome.evidence,
-        check={"images": after.images, "before": before.accuracy, "after": after.accuracy}
-        if before and after
-        else None,
-        seconds=round(time.monotonic() - started, 1),
-        earlier=previous.history if previous else [],
-    )
-    if report_path:
-        with seeded(seed):
-            sides = (source, logits[0]), (network, logits[1])
-            write_report(report_path, record, images, names, *sides)
+        result = Result.of(job, settings.run(job), settings, seed, started)
+        result = result.checked(truth) if truth else result
+        if report_path:
+            result.report(report_path, subject or subject_of(model, target_loader))
     with uninterrupted():
-        model.load_state_dict(changes, strict=False)
-        if changes:  # These belong to the weights that they were trained beside.
-            attach(model, "examiner", None)
-            set_guide_heads(model, {})
+        result.hand_over(model)
         if classes is not None:
             config_of(model)["label_names"] = names
-        vars(model)["adaptation"] = record
         if isinstance(given, nn.DataParallel | nn.parallel.DistributedDataParallel):
-            vars(given)["adaptation"] = record  # A compiled module passes attributes through.
+            vars(given)["adaptation"] = result.record  # A compiled one passes attributes through.
         return given.eval()
 
 
@@ -147,6 +109,21 @@ def method_settings(
     )
 
 
-def _shares(labels: Tensor, names: list[str]) -> dict[str, float]:
-    counts = labels.bincount(minlength=len(names)).tolist()
-    return {name: count / len(labels) for name, count in zip(names, counts, strict=True) if count}
+def subject_of(model: nn.Module, target: Target) -> Subject:
+    """What a report can call the model and the images when the caller does not say."""
+    return Subject(next(iter(origin(model)), ""), folder_of(target))
+
+
+def _answered(labels: Labels, names: list[str], folder: Path | None) -> Answers:
+    answers = read_labels(labels, names, folder)
+    if not answers and not isinstance(labels, Mapping):
+        raise ZooError(f"{str(labels)!r} has no answers yet; fill in its label column first.")
+    return answers
+
+
+def _has_evidence(model: nn.Module, answers: Answers, truth: Answers) -> bool:
+    """Whether any check image will be left once those that are learned from are left out."""
+    probe = nn.Module()
+    attach(probe, "learned", attached(model, "learned"))
+    remember(probe, answers)
+    return any(name is not None for name in unlearned(probe, truth).values())

@@ -8,6 +8,7 @@ from torch import Tensor
 from arfnet_zoo.data.images import ImageSet
 from arfnet_zoo.engine.network import Network
 from arfnet_zoo.labelling.heads import Head
+from arfnet_zoo.labelling.spreading import Known
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Job:
     names: list[str]
     guides: tuple[str, ...] = ()
     guide_heads: dict[str, Head] = field(default_factory=dict)
+    known: Known = field(default_factory=Known)
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,7 @@ VERBS = (
     "list",
     "train",
     "adapt",
+    "suggest",
     "predict",
     "evaluate",
     "serve",

@@ -9,6 +9,7 @@ import arfnet_zoo
 from arfnet_zoo.cli import options
 from arfnet_zoo.cli.launching import shared
 from arfnet_zoo.cli.outputs import check_output, report_draft
+from arfnet_zoo.report import Subject
 from arfnet_zoo.system.outputs import report_beside
 
 
@@ -21,8 +22,11 @@ def command(
     epochs: options.Epochs = None,
     guides: options.Guides = None,
     classes: options.Classes = None,
+    labels: Annotated[
+        Path | None, Option(help="A CSV file or class folders to learn from; see suggest.")
+    ] = None,
     check: Annotated[
-        Path | None, Option(help="Class folders to measure accuracy on; never trained on.")
+        Path | None, Option(help="Other labels, to test with. If they show harm, MODEL is kept.")
     ] = None,
     report: Annotated[bool, Option(help="Write OUTPUT.report.html beside the model.")] = True,
     preset: options.Preset = None,
@@ -38,7 +42,9 @@ def command(
         assignments,
         method=method,
         guides=options.guide_names(guides),
+        labels=labels,
         check=check,
+        subject=Subject(model, folder, str(output), classes),
         preset=preset,
         epochs=epochs,
         freeze=freeze,

@@ -65,6 +65,16 @@ def _kept_on_failure(folder: Path, output: PathLike) -> Iterator[None]:
     shutil.rmtree(folder, ignore_errors=True)
 
 
+@contextmanager
+def suspended() -> Iterator[None]:
+    """Neither keep nor pick up the steps inside."""
+    token = _folder.set(None)
+    try:
+        yield
+    finally:
+        _folder.reset(token)
+
+
 def begin(model: nn.Module, images: ImageSet, *settings: object) -> None:
     """Say what the job is. Progress that another job left is dropped."""
     if (folder := _folder.get()) is None or not distributed.is_leader():

@@ -16,9 +16,10 @@ def find_copies(points: Tensor, thumbnails: Tensor, settings: Labelling) -> Tens
 
     Features alone would merge a tight class, and pixels alone would merge unlike objects of one
     outline. What all the thumbnails share, such as a fixed camera's background, is removed.
+    Pixels are given twice the length, since noise and compression move features more.
     """
     thumbnails = F.normalize(thumbnails.float())
-    signatures = torch.cat([points, F.normalize(thumbnails - thumbnails.mean(0))], 1)
+    signatures = torch.cat([points, 2 * F.normalize(thumbnails - thumbnails.mean(0))], 1)
     groups = torch.arange(len(points))
     # A long run of frames fills each neighbour list, and so takes several rounds.
     while len(centres := F.normalize(group_means(signatures, groups))) > 1:

@@ -49,6 +49,16 @@ class Distinct:
         """`[M, D]` from the images' `[N, D]` values."""
         return group_means(values, self.groups, self.rows)
 
+    def points_of(self, rows: Tensor) -> Tensor:
+        """The point of each of these images, or -1 for a blank one."""
+        places = torch.searchsorted(self.rows, rows).clamp_max(len(self.rows) - 1)
+        return self.groups[places].where(self.rows[places] == rows, -1)
+
+    def rows_of(self, points: Tensor) -> Tensor:
+        """The first image of each of these points."""
+        first = torch.zeros(len(self), dtype=torch.long)
+        return first.scatter_reduce_(0, self.groups, self.rows, "amin", include_self=False)[points]
+
     @property
     def weights(self) -> Tensor:
         """For each of `rows`, a weight that makes its group count once."""

@@ -76,3 +76,13 @@ def fit_head(
 
     minimise(losses, [weight, offset] if bias else [weight], steps)
     return Head(weight / spread, offset - weight @ centre / spread)
+
+
+def calibration(logits: Tensor, labels: Tensor) -> float:
+    """Temperature scaling: the factor that makes `[L, K]` logits best predict `[L]` labels.
+
+    A standard normal prior on its logarithm keeps a few labels from driving it to an extreme.
+    """
+    logarithms = torch.linspace(-3, 3, 61)
+    losses = [F.cross_entropy(logits * x.exp(), labels, reduction="sum") for x in logarithms]
+    return float(logarithms[(torch.stack(losses) + logarithms.square() / 2).argmin()].exp())

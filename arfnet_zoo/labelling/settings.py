@@ -29,7 +29,7 @@ class Labelling:
     """
 
     blank_spread: float = 2.0
-    copy_similarity: float = 0.75
+    copy_similarity: float = 0.87
     dimensions: int = 128
     neighbours: int = 10
     link_width: float = 0.15
@@ -67,3 +67,18 @@ class Teaching:
     absent_decay: float = 1e-2
     absent_margin: float = 10.0
     replay_weight: float = 4.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spreading:
+    """How a few given labels are spread over a folder. Without labels these have no effect.
+
+    Attributes:
+        label_noise: The variance of a given label around the truth.
+        reach: How much of a label passes along each link of the graph.
+        label_sharpness: What turns the Gaussian process's mean into scores.
+    """
+
+    label_noise: float = 0.05
+    reach: float = 0.9
+    label_sharpness: float = 8.0

@@ -48,7 +48,9 @@ def teach_head(
     replayed, replayed_labels = _replay(source, features, scarce.nonzero()[:, 0])
     replay_weights = settings.replay_weight * protection * scarce[replayed_labels]
     importance = torch.cat([weights / weights.sum(), replay_weights / max(len(replayed), 1)])
-    targets = torch.cat([soft_targets(scores, settings), F.one_hot(replayed_labels, classes)])
+    # Softened scores would say that the scarce classes are unlike every image.
+    soft = soft_targets(scores, settings, (1 - protection) / 2)
+    targets = torch.cat([soft, F.one_hot(replayed_labels, classes)])
 
     centre = features.mean(0) * bias
     spread = (features - centre).square().sum(1).mean().sqrt().clamp_min(1e-6) / _INPUT_LENGTH
@@ -66,10 +68,10 @@ def teach_head(
     return Head(anchor.weight + weight / spread, anchor.bias + offset - weight @ centre / spread)
 
 
-def soft_targets(scores: Tensor, settings: Teaching) -> Tensor:
-    """Half the label, half the softened scores, which carry over to new images better."""
-    hard = F.one_hot(scores.argmax(1), scores.shape[1])
-    return (hard + (scores / settings.temperature).softmax(1)) / 2
+def soft_targets(scores: Tensor, settings: Teaching, share: float = 0.5) -> Tensor:
+    """The labels, mixed with a share of the softened scores, which carry over to new images."""
+    hard = F.one_hot(scores.argmax(1), scores.shape[1]).float()
+    return hard.lerp((scores / settings.temperature).softmax(1), share)
 
 
 def _replay(head: Head, features: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:

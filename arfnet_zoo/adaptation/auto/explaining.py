@@ -1,12 +1,10 @@
 """What `auto` found, in sentences and figures."""
 
+from arfnet_zoo.adaptation.job import Job
 from arfnet_zoo.labelling.folder import Distinct
 from arfnet_zoo.labelling.predictors import Prior
 
-_REMEDY = (
-    "Label some of these images and train on them, or give descriptive English class names "
-    "(--classes)."
-)
+_REMEDY = "Label a few dozen of them with `arfnet-zoo review`, or with suggest and then labels=."
 ONE_LABEL = (
     "Nearly every image gets the same label. Unless the folder does hold one class, the model is "
     f"unreliable on these images. {_REMEDY}"
@@ -25,6 +23,15 @@ def describe_copies(images: int, distinct: Distinct) -> list[str]:
     blank, copies = images - len(distinct.rows), len(distinct.rows) - len(distinct)
     notes = [f"Blank frames were left out: {blank}."] if blank else []
     return notes + ([f"Copies and near-copies were counted once: {copies}."] if copies else [])
+
+
+def describe_labels(job: Job) -> str:
+    strays = int((job.known.classes == len(job.names)).sum())
+    left_out = " Images like those marked as none of the classes were not taught." if strays else ""
+    return (
+        "The given labels were spread to alike images, and the scores were calibrated on "
+        f"cross-validated predictions of them.{left_out}"
+    )
 
 
 def describe_prior(prior: Prior) -> list[str]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from arfnet_zoo.adaptation.auto import explaining
-from arfnet_zoo.adaptation.auto.learning import Lesson, learn
+from arfnet_zoo.adaptation.auto.learning import Learned, Lesson, learn, learn_from_labels
 from arfnet_zoo.adaptation.auto.observing import observe
 from arfnet_zoo.adaptation.job import Job, Outcome
 from arfnet_zoo.engine.loop import Schedule
@@ -16,20 +16,28 @@ from arfnet_zoo.labelling.folder import Distinct, Observations, distinct_images
 from arfnet_zoo.labelling.neighbours import effective_classes
 from arfnet_zoo.labelling.predictors import Prior, combine
 from arfnet_zoo.labelling.propagation import propagate
-from arfnet_zoo.labelling.settings import Labelling, Teaching
+from arfnet_zoo.labelling.settings import Labelling, Spreading, Teaching
+from arfnet_zoo.labelling.spreading import Spreader
 from arfnet_zoo.system.distributed import broadcast
 from arfnet_zoo.system.errors import ZooError
 from arfnet_zoo.system.randomness import own_generators
 
-_POSITIVE = ("dimensions", "neighbours", "link_width", "one_way_weight", "temperature")
+_POSITIVE = (
+    "dimensions",
+    "neighbours",
+    "link_width",
+    "one_way_weight",
+    "temperature",
+    "label_noise",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Auto(Schedule, Labelling, Teaching):
+class Auto(Schedule, Labelling, Teaching, Spreading):
     """The schedule is for when refitting the head is not enough. `epochs=0` changes nothing.
 
     Attributes:
-        least_images: With fewer distinct images, the source model is kept.
+        least_images: With fewer distinct images and no labels, the source model is kept.
         enough_fit: Fine-tuning is tried if a head fits a smaller share of kept-out images.
     """
 
@@ -48,28 +56,39 @@ class Auto(Schedule, Labelling, Teaching):
             raise ZooError(f"{zero[0]} is 0; it must be positive.")
 
     def run(self, job: Job) -> Outcome:
-        if not self.epochs or len(job.images) < self.least_images:
+        if not self.epochs or (len(job.images) < self.least_images and not job.known):
             job = replace(job, guides=())
         return self.conclude(job, observe(job))
 
+    def survey(self, seen: Observations) -> tuple[Distinct, Prior] | None:
+        """The distinct images and the prior over their classes, if there are at least two."""
+        with own_generators(0):  # How much it draws depends on rounding, which differs by machine.
+            distinct = distinct_images(seen, self)
+        if distinct is None:
+            return broadcast(None)
+        return broadcast((distinct, combine(distinct.predictors, distinct.graph, self)))
+
     def conclude(self, job: Job, seen: Observations) -> Outcome:
         """Everything after the pass over the images."""
-        before = seen.predictors[0].logits
+        before, features = seen.predictors[0].logits, seen.features[0]
         kept = Outcome(job.source, before, before, job.guides)
         if not self.epochs:
             return kept.noting("No training was asked for.")
-        with own_generators(0):  # How much it draws depends on rounding, which processes differ in.
-            distinct = broadcast(distinct_images(seen, self))
-        if distinct is None or len(distinct) < self.least_images:
-            return kept.noting(
-                f"Fewer than {self.least_images} distinct images are too few to learn from."
-            )
-        prior = broadcast(combine(distinct.predictors, distinct.graph, self))
+        surveyed, least = self.survey(seen), 2 if job.known else max(self.least_images, 2)
+        if surveyed is None or len(surveyed[0]) < least:
+            return kept.noting(f"Fewer than {least} distinct images are too few to learn from.")
+        distinct, prior = surveyed
         kept = kept.noting(
             *explaining.describe_copies(len(before), distinct),
             *explaining.describe_prior(prior),
             **explaining.prior_evidence(prior),
         )
+        if job.known:
+            spreader = Spreader(distinct, prior, self, self)
+            if learned := learn_from_labels(job, features, distinct, spreader, self):
+                return _adapted(kept.noting(explaining.describe_labels(job)), learned)
+            return kept.noting("By the given labels, no image belongs to any class.")
+
         is_enough, doubts = self._weigh_evidence(distinct, prior)
         kept = kept.noting(*doubts)
         if not is_enough:
@@ -77,9 +96,8 @@ class Auto(Schedule, Labelling, Teaching):
         scores = broadcast(propagate(distinct.points, distinct.graph, prior, self))
         if torch.equal(scores.argmax(1), distinct.predictors[0].logits.argmax(1)):
             return kept.noting("Labelling the images together confirmed every prediction.")
-        learned = learn(job, seen.features[0], Lesson.of(distinct, scores, len(before)), self)
-        adapted = replace(kept, network=learned.network, after=learned.logits)
-        return _accept(kept, adapted.noting(*learned.notes, **learned.evidence), distinct)
+        learned = learn(job, features, distinct, Lesson.of(distinct, scores, len(before)), self)
+        return _accept(kept, _adapted(kept, learned), distinct)
 
     def _weigh_evidence(self, distinct: Distinct, prior: Prior) -> tuple[bool, list[str]]:
         """Whether the prior is consistent enough to learn from, and any doubt about it."""
@@ -94,6 +112,13 @@ class Auto(Schedule, Labelling, Teaching):
         if not is_enough:
             return False, [explaining.UNRELIABLE]
         return True, [explaining.UNCERTAIN] if agreement < self.least_agreement else []
+
+
+def _adapted(kept: Outcome, learned: Learned) -> Outcome:
+    after = learned.network.head.detached()(learned.features)
+    return replace(kept, network=learned.network, after=after).noting(
+        *learned.notes, **learned.evidence
+    )
 
 
 def _accept(kept: Outcome, adapted: Outcome, distinct: Distinct) -> Outcome:
