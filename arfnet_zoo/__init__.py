@@ -3,7 +3,7 @@
 from arfnet_zoo.adaptation import adapt, suggest
 from arfnet_zoo.engine.resuming import resumable
 from arfnet_zoo.exporting import Export, export
-from arfnet_zoo.hub import load, publish, save
+from arfnet_zoo.hub import import_model, load, publish, save
 from arfnet_zoo.inference.evaluating import evaluate
 from arfnet_zoo.inference.evaluation import Evaluation
 from arfnet_zoo.inference.predicting import Prediction, image_loader, predict
@@ -28,6 +28,7 @@ __all__ = [
     "evaluate",
     "export",
     "image_loader",
+    "import_model",
     "load",
     "predict",
     "process_group",

@@ -54,7 +54,7 @@ def test_int8(run, trained, source_folder, name, operation):
 
 def test_int8_that_falls_short_is_not_written(model, source_folder, tmp_path, monkeypatch):
     def spoil(proto, *_):
-        (weight,) = (w for w in proto.graph.initializer if w.name == "fc.weight")
+        (weight,) = (w for w in proto.graph.initializer if w.name == "model.fc.weight")
         flipped = onnx.numpy_helper.to_array(weight)[::-1]
         weight.CopyFrom(onnx.numpy_helper.from_array(flipped, weight.name))
         return proto

@@ -20,7 +20,7 @@ NAMES = ["cat", "sea lion", "café"]
 
 @pytest.fixture
 def random_text_tower(monkeypatch):
-    def embed(_, prompts, dtype):
+    def embed(_, prompts, dtype=None):
         return F.normalize(torch.randn(len(prompts), 512, dtype=dtype))
 
     monkeypatch.setattr(text, "embed_clip_text", embed)

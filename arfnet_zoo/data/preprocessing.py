@@ -12,9 +12,10 @@ from torch import Tensor
 
 from arfnet_zoo.data.decode import ImageSource, decoded
 from arfnet_zoo.data.limits import MAX_PIXELS
-from arfnet_zoo.system.errors import ZooError
+from arfnet_zoo.system.errors import ZooError, listing
 
 _LUMA = (0.299, 0.587, 0.114)
+_CROP_MODES = ("center", "squash", "border")
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ class Preprocessing:
     crop_pct: float = 0.875
     crop_mode: str = "center"
     interpolation: str = "bilinear"
+    bgr: bool = False
 
     def __post_init__(self) -> None:
         channels = self.input_size[0]
@@ -40,6 +42,10 @@ class Preprocessing:
             raise ZooError(f"Give {channels} values for mean and {channels} positive ones for std.")
         if not 0 < self.crop_pct <= 2:
             raise ZooError(f"crop_pct is {self.crop_pct}; give a fraction such as 0.875.")
+        if self.crop_mode not in _CROP_MODES:
+            raise ZooError(f"crop_mode is {self.crop_mode!r}; use one of {listing(_CROP_MODES)}.")
+        if self.interpolation.upper() not in Image.Resampling.__members__:
+            raise ZooError(f"interpolation is {self.interpolation!r}; use bilinear or bicubic.")
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> "Preprocessing":
@@ -51,6 +57,14 @@ class Preprocessing:
     @property
     def size(self) -> tuple[int, int]:
         return self.input_size[1:]
+
+    def __str__(self) -> str:
+        kind = "grey" if self.input_size[0] == 1 else "BGR" if self.bgr else "RGB"
+        mean, std = ([round(value, 4) for value in values] for values in (self.mean, self.std))
+        return (
+            f"{kind} at input_size={self.size}, mean={mean}, std={std}, crop_pct={self.crop_pct}, "
+            f"crop_mode={self.crop_mode!r}, interpolation={self.interpolation!r}"
+        )
 
     def read(self, source: ImageSource, max_pixels: int = MAX_PIXELS) -> Tensor:
         """Decode one image to its frame."""
@@ -88,7 +102,7 @@ class Preprocessing:
 
     def normalise(self, pixels: Tensor) -> Tensor:
         """`[B, H, W, 3]` pixels to a model's `[B, C, H, W]` input, in channels-last memory."""
-        values = pixels.to(torch.float32, copy=True)
+        values = (pixels.flip(3) if self.bgr else pixels).to(torch.float32, copy=True)
         if self.input_size[0] == 1:
             values = values @ values.new_tensor(_LUMA)[:, None]
         # Whole rows at a time: broadcasting over three channels does not vectorise.
@@ -100,7 +114,7 @@ class Preprocessing:
         """The inverse of `normalise`."""
         values = batch.permute(0, 2, 3, 1).float()
         pixels = (values * values.new_tensor(self.std) + values.new_tensor(self.mean)) * 255
-        return pixels.expand(-1, -1, -1, 3)
+        return (pixels.flip(3) if self.bgr else pixels).expand(-1, -1, -1, 3)
 
     def _scaled_size(self, image: Image.Image, height: int, width: int) -> tuple[int, int]:
         if self.crop_mode == "squash":

@@ -1,6 +1,5 @@
 """Copies of a model that suit the hardware."""
 
-import copy
 from contextlib import ExitStack
 
 import torch
@@ -9,13 +8,14 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_weights
 
 from arfnet_zoo.data.preprocessing import Preprocessing
-from arfnet_zoo.models.metadata import output_layers
+from arfnet_zoo.models.classifier import Classifier
+from arfnet_zoo.models.heads import copy_of, holds_own_weight, output_layers
 from arfnet_zoo.system.runtime import Runtime
 
 
 def working_copy(model: nn.Module, runtime: Runtime) -> nn.Module:
     """An fp32, channels-last copy on the device, in eval mode."""
-    copied = copy.deepcopy(model).eval().to(runtime.device, torch.float32)
+    copied = copy_of(model).eval().to(runtime.device, torch.float32)
     copied.zero_grad()
     use_plain_attention(copied, runtime)
     return copied.to(memory_format=torch.channels_last)
@@ -44,9 +44,9 @@ def nearly_equal(first: Tensor, second: Tensor) -> bool:
 @torch.no_grad()
 def inference_copy(model: nn.Module, preprocessing: Preprocessing, runtime: Runtime) -> nn.Module:
     """A copy for prediction alone. It takes input in `runtime.dtype` and gives fp32 logits."""
-    fast = working_copy(model, runtime)
+    fast = Classifier(working_copy(model, runtime))
     if not _fold_batch_norm(fast, probe_input(preprocessing, runtime)):
-        fast = working_copy(model, runtime)
+        fast = Classifier(working_copy(model, runtime))
     # bf16 logits would tie: near 30, as CLIP's are, they come in steps of an eighth.
     exact = {parameter for layer in output_layers(fast) for parameter in layer.parameters()}
     for tensor in (*fast.parameters(), *fast.buffers()):
@@ -78,7 +78,7 @@ def _fold_batch_norm(model: nn.Module, probe: Tensor) -> bool:
 
     with ExitStack() as hooks:
         for module in model.modules():
-            if isinstance(module, nn.Conv2d):
+            if isinstance(module, nn.Conv2d) and holds_own_weight(module):
                 hooks.enter_context(module.register_forward_hook(after_conv))
             elif module in norms:
                 hooks.enter_context(module.register_forward_pre_hook(before_norm))

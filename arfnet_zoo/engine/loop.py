@@ -12,7 +12,7 @@ from arfnet_zoo.engine.feed import batch_norms
 from arfnet_zoo.engine.matmul import convolving_by_matmul
 from arfnet_zoo.engine.network import Network
 from arfnet_zoo.models import ARFClip
-from arfnet_zoo.models.metadata import output_layers
+from arfnet_zoo.models.heads import output_layers
 from arfnet_zoo.models.staged import STAGES
 from arfnet_zoo.system import distributed
 from arfnet_zoo.system.errors import ZooError

@@ -20,7 +20,7 @@ _LEAST_WINOGRAD_BATCH = 24  # Transforming the kernels costs the same for any ba
 def convolving_by_matmul(modules: list[nn.Module], runtime: Runtime) -> Iterator[None]:
     """In fp32 and with AMX, most wide convolutions train faster as matrix products."""
     fp32 = runtime.dtype == torch.float32
-    suited = runtime.on_cpu and (fp32 or bool(torch.cpu.get_capabilities().get("amx_bf16")))
+    suited = runtime.on_cpu and (fp32 or torch.cpu._is_amx_tile_supported())
     layers = {m for module in modules for m in module.modules() if suited and _is_wide(m)}
     for layer in layers:
         vars(layer)["_conv_forward"] = partial(convolve_fp32 if fp32 else convolve, layer)

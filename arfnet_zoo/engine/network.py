@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +11,17 @@ from arfnet_zoo.engine.fast import inference_copy, nearly_equal, probe_input, wo
 from arfnet_zoo.engine.stages import Activations, find_stages, replaying, run_frozen
 from arfnet_zoo.labelling.heads import Head
 from arfnet_zoo.models.attention import ChannelAttention
-from arfnet_zoo.models.metadata import class_count, output_layers
+from arfnet_zoo.models.classifier import Classifier
+from arfnet_zoo.models.heads import (
+    holds_own_weight,
+    output_layers,
+    set_weight,
+    weight_norm_of,
+    weight_of,
+)
+from arfnet_zoo.models.metadata import class_count
 from arfnet_zoo.system import distributed
-from arfnet_zoo.system.errors import ZooError, first_line
+from arfnet_zoo.system.errors import ZooError
 from arfnet_zoo.system.progress import log
 from arfnet_zoo.system.runtime import Runtime
 
@@ -29,11 +36,12 @@ class Output:
 
 
 class Network:
-    """Any timm classifier seen as stages, features and a linear head."""
+    """Any classifier seen as stages, features and a linear head."""
 
     def __init__(self, model: nn.Module, preprocessing: Preprocessing, runtime: Runtime) -> None:
         class_count(model)
         self.model = working_copy(model, runtime)
+        self._classifier = Classifier(self.model)
         self.preprocessing = preprocessing
         self.runtime = runtime
         self.stages = find_stages(self.model)
@@ -44,11 +52,14 @@ class Network:
 
     @property
     def head(self) -> Head:
-        """The classifier. A distilled model's two heads, which it averages, appear as one."""
+        """The classifier. Heads that are averaged appear as one, and a single logit as two."""
         layers = output_layers(self.model)
-        weight = torch.cat([layer.weight.flatten(1) for layer in layers], 1) / len(layers)
+        weight = torch.cat([weight_of(layer).flatten(1) for layer in layers], 1) / len(layers)
         biases = [layer.bias for layer in layers if layer.bias is not None]
-        return Head(weight, sum(biases, weight.new_zeros(len(weight))) / len(layers))
+        bias = sum(biases, weight.new_zeros(len(weight))) / len(layers)
+        if len(weight) == 1:
+            return Head(torch.cat([-weight, weight]) / 2, torch.cat([-bias, bias]) / 2)
+        return Head(weight, bias)
 
     @property
     def has_bias(self) -> bool:
@@ -57,8 +68,11 @@ class Network:
     @torch.no_grad()
     def set_head(self, head: Head) -> None:
         layers = output_layers(self.model)
-        for layer, weight in zip(layers, head.weight.chunk(len(layers), 1), strict=True):
-            layer.weight.copy_(weight.view_as(layer.weight) * len(layers))
+        if len(layers[0].weight) == 1:
+            head = Head(head.weight.diff(dim=0), head.bias.diff())
+        widths = [layer.weight[0].numel() for layer in layers]
+        for layer, weight in zip(layers, head.weight.split(widths, 1), strict=True):
+            set_weight(layer, weight.to(self.runtime.device) * len(layers))
             if layer.bias is not None:
                 layer.bias.copy_(head.bias)
             distributed.average(layer.parameters())
@@ -94,7 +108,7 @@ class Network:
                 stack.enter_context(replaying(self.frozen, inputs))
             batch = self._probe if isinstance(inputs, tuple) else self.prepare(inputs)
             with self.runtime.autocast():
-                _, features, descriptors = _observe(self.model, batch)
+                _, features, descriptors = _observe(self._classifier, batch)
         return Output(self.head(features), features, descriptors)
 
     def copy(self) -> "Network":
@@ -115,25 +129,39 @@ class Network:
 
     @torch.no_grad()
     def _check_head(self) -> None:
-        try:
-            logits, features, _ = _observe(self.model, self._probe)
-        except (RuntimeError, AssertionError) as error:
+        logits, features, _ = _observe(self._classifier, self._probe)
+        if not self._is_linear(features, logits):
             raise ZooError(
-                f"The model fails on {self.preprocessing.input_size} images "
-                f"({first_line(error)}); prepare them at its own input size."
-            ) from error
-        if not isinstance(logits, Tensor) or not nearly_equal(self.head(features), logits):
-            raise ZooError("The model does not end in a linear classifier, so it cannot be used.")
+                "The model does not end in a linear classifier: its scores are not those of its "
+                "last linear layer. It can predict, but not be trained or adapted."
+            )
+        layers = output_layers(self.model)
+        if not all(holds_own_weight(layer) or weight_norm_of(layer) for layer in layers):
+            raise ZooError(
+                "The weight of the model's last layer is computed, as by pruning or spectral "
+                "normalisation, so it cannot be refitted; make it permanent with torch's remove()."
+            )
+
+    def _is_linear(self, features: Tensor, logits: Tensor) -> bool:
+        if features.shape != (len(logits), self.head.weight.shape[1]):
+            return False
+        own = self.head(features)
+        if self._classifier.gives_probabilities:
+            return nearly_equal(own.softmax(1), logits.exp())
+        return nearly_equal(own, logits) or nearly_equal(own.log_softmax(1), logits)
 
     @torch.no_grad()
     def _can_replay(self) -> bool:
         if not self.frozen:
             return False
         probe = probe_input(self.preprocessing, self.runtime, 2)
-        expected = self.model(probe)
+        expected = _observe(self._classifier, probe)[1]
         try:
-            with replaying(self.frozen, run_frozen(self.model, self.frozen, probe)):
-                return nearly_equal(self.model(self._probe), expected)
+            activations = run_frozen(self.model, self.frozen, probe)
+            if not all(isinstance(part, Tensor) and len(part) == 2 for part in activations):
+                return False
+            with replaying(self.frozen, activations):
+                return nearly_equal(_observe(self._classifier, self._probe)[1], expected)
         except (RuntimeError, TypeError, ValueError, IndexError, AttributeError):
             return False
 
@@ -152,8 +180,8 @@ class Snapshot:
         return _observe(self._model, batch)[1]
 
 
-def _observe(model: nn.Module, batch: Tensor) -> tuple[Any, Tensor, list[Tensor]]:
-    """The model's output, its classifier's input, and the gated descriptor of each stage run."""
+def _observe(model: nn.Module, batch: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
+    """The model's logits, its classifier's input, and the gated descriptor of each stage run."""
     features: list[Tensor] = []
     descriptors: list[Tensor] = []
 
@@ -171,4 +199,4 @@ def _observe(model: nn.Module, batch: Tensor) -> tuple[Any, Tensor, list[Tensor]
             if isinstance(module, ChannelAttention):
                 hooks.enter_context(module.register_forward_hook(take_descriptor))
         output = model(batch)
-    return output, torch.cat(features, 1), descriptors
+    return output, torch.cat(features or [output[:, :0]], 1), descriptors

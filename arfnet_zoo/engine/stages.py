@@ -1,4 +1,4 @@
-"""Splitting any timm model into four stages, and skipping the frozen ones."""
+"""Splitting any model into four stages, and skipping the frozen ones."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -10,7 +10,7 @@ from arfnet_zoo.models.staged import STAGES
 
 Activations = tuple[Tensor, ...]
 
-_CONTAINERS = ("stages", "blocks", "layers", "features", "body")
+_CONTAINERS = ("stages", "blocks", "layers", "features", "body", "layer")
 _NUMBERED = ("layer", "s")
 
 
@@ -26,7 +26,13 @@ def find_stages(model: nn.Module) -> list[list[nn.Module]]:
         if len(modules) >= STAGES:
             cuts = [len(modules) * i // STAGES for i in range(STAGES + 1)]
             return [modules[cuts[i] : cuts[i + 1]] for i in range(STAGES)]
-    return []
+    # A wrapper's stages, and those of a transformers model, are in its largest part.
+    largest = max(children.values(), key=_size, default=None)
+    return [] if largest is None or hasattr(model, "forward_features") else find_stages(largest)
+
+
+def _size(module: nn.Module) -> int:
+    return sum(parameter.numel() for parameter in module.parameters())
 
 
 class _Reached(Exception):  # noqa: N818

@@ -1,6 +1,5 @@
 """`export`: write an ONNX file, but only once it is shown to predict as the model does."""
 
-import copy
 import random
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +11,10 @@ from arfnet_zoo.data.files import PathLike, find_images
 from arfnet_zoo.data.images import ImageSet, read_images
 from arfnet_zoo.engine.fast import nearly_equal, probe_input
 from arfnet_zoo.hub.loading import origin
+from arfnet_zoo.models.classifier import Classifier
 from arfnet_zoo.models.exported import ExportedModel, refuse_exported
 from arfnet_zoo.models.finite import check_finite
+from arfnet_zoo.models.heads import copy_of
 from arfnet_zoo.models.metadata import class_count, preprocessing_of
 from arfnet_zoo.system.errors import ZooError
 from arfnet_zoo.system.outputs import atomic, check_file_output
@@ -61,12 +62,19 @@ def export(
     from arfnet_zoo.exporting import graph, quantising  # ONNX is slow to import.
 
     log.info("Tracing the model")
-    model = copy.deepcopy(model).eval().to("cpu", torch.float32)
-    proto = graph.trace(model.to(memory_format=torch.contiguous_format))
+    model = copy_of(model).eval().to("cpu", torch.float32)
+    classifier = Classifier(model.to(memory_format=torch.contiguous_format))
+    probe = probe_input(preprocessing_of(model), Runtime(torch.device("cpu"), torch.float32), 3)
+    with torch.no_grad():
+        logits = classifier(probe)
+    proto = graph.trace(classifier)
     with atomic(path, overwrite=overwrite) as draft:
         graph.write(proto, model, "fp32", draft)
         exact = ExportedModel(draft)
-        _check_same(exact, model)
+        if not nearly_equal(exact(probe), logits):
+            raise ZooError(
+                "The exported graph does not give the model's logits; use its saved folder."
+            )
         if samples is None:
             return Export(path)
         calibration, checked = samples
@@ -105,13 +113,6 @@ def _sample(folder: PathLike, model: nn.Module) -> tuple[ImageSet, ImageSet]:
         )
     first, rest = torch.arange(len(images)).tensor_split([min(len(images) // 3, _MOST_CALIBRATION)])
     return images.subset(first), images.subset(rest)
-
-
-@torch.no_grad()
-def _check_same(exported: ExportedModel, model: nn.Module) -> None:
-    probe = probe_input(preprocessing_of(model), Runtime(torch.device("cpu"), torch.float32), 3)
-    if not nearly_equal(exported(probe), model(probe)):
-        raise ZooError("The exported graph does not give the model's logits; use its saved folder.")
 
 
 def _labels(model: ExportedModel, images: ImageSet, title: str) -> Tensor:

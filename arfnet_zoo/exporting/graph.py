@@ -12,18 +12,19 @@ import onnx
 import torch
 from torch import nn
 
+from arfnet_zoo.models.classifier import Classifier
 from arfnet_zoo.models.exported import FORMAT_VERSION, INPUT, METADATA_KEY, OUTPUT
 from arfnet_zoo.models.metadata import class_names, preprocessing_of
 from arfnet_zoo.system.errors import ZooError, first_line
 
 
-def trace(model: nn.Module) -> onnx.ModelProto:
+def trace(classifier: Classifier) -> onnx.ModelProto:
     """A graph with a dynamic batch, whose nodes are named `<module>/<operation>`."""
-    example = torch.zeros(2, *preprocessing_of(model).input_size)
+    example = torch.zeros(2, *preprocessing_of(classifier.model).input_size)
     try:
         with quietly():
             program = torch.onnx.export(
-                model,
+                classifier,
                 (example,),
                 input_names=[INPUT],
                 output_names=[OUTPUT],
@@ -38,14 +39,15 @@ def trace(model: nn.Module) -> onnx.ModelProto:
     assert program is not None
     proto = program.model_proto
     graph = proto.graph
-    modules = {name for name, _ in model.named_modules()}
+    modules = {name for name, _ in classifier.named_modules()}
     weights = {weight.name for weight in graph.initializer}
     for node in graph.node:
         notes = {note.key: note.value for note in node.metadata_props}
         places = [part.partition(":")[0] for part in notes.get("namespace", "").split("/")]
         # A node that the optimiser merged has lost its place, but its weights still name it.
         places += [name.rpartition(".")[0] for name in node.input if name in weights]
-        node.name = f"{max(modules.intersection(places), key=len, default='')}/{node.name}"
+        place = max(modules.intersection(places), key=len, default="")
+        node.name = f"{place.partition('.')[2]}/{node.name}"  # Without the wrapper's `model.`
     # The exporter's notes hold stack traces, and so the paths of the user's machine.
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.value_info):
         part.ClearField("metadata_props")

@@ -74,7 +74,7 @@ def _sturdy_nodes(graph: onnx.GraphProto) -> list[str]:
     def is_sturdy(node: onnx.NodeProto) -> bool:
         parts = node.name.partition("/")[0].split(".")
         if parts[0] != "arf":
-            return node.op_type in _TRUNK and not {"head", "se"} & set(parts)
+            return node.op_type in _TRUNK and not {"head", "classifier", "se"} & set(parts)
         if len(parts) > 2:
             return parts[-1] in ("squeeze", "link")
         return node.op_type in _FUSION and attention.isdisjoint(node.input)

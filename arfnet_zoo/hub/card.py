@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from arfnet_zoo.hub.architecture import is_timm
 from arfnet_zoo.hub.loading import SECTION
 from arfnet_zoo.models.catalogue import CHECKPOINTS, TRUNKS
 from arfnet_zoo.models.record import Adaptation
@@ -12,10 +13,10 @@ _CLASSES_SHOWN = 100
 
 # The header names no licence: that is for the model's owner to choose.
 _CARD = """---
-library_name: timm
+library_name: {library}
 pipeline_tag: image-classification
 tags:
-- timm
+- {library}
 - arfnet-zoo
 ---
 # {architecture}
@@ -23,10 +24,7 @@ tags:
 An image classifier with {count} classes, saved by arfnet-zoo.
 
 ```python
-import timm
-import arfnet_zoo  # registers the ARFNet architectures with timm
-
-model = timm.create_model("{location}", pretrained=True).eval()
+{usage}
 ```
 
 ## Origin
@@ -39,13 +37,31 @@ model = timm.create_model("{location}", pretrained=True).eval()
 """
 
 
-def model_card(config: dict[str, Any], hub_id: str | None) -> str:
-    names = config.get("label_names", [])
+_USAGE = {
+    "timm": """import timm
+import arfnet_zoo  # registers the ARFNet architectures with timm
+
+model = timm.create_model("{location}", pretrained=True).eval()""",
+    "transformers": """from transformers import pipeline
+
+classify = pipeline("image-classification", "{place}")""",
+    "pytorch": """import arfnet_zoo
+
+model = arfnet_zoo.load("{location}")""",
+}
+
+
+def model_card(config: dict[str, Any], names: list[str], hub_id: str | None) -> str:
     more = ["... (all are in config.json)"] if len(names) > _CLASSES_SHOWN else []
+    library = "pytorch" if config[SECTION].get("layers") else "timm"
+    library = library if "architecture" in config else "transformers"
+    place = hub_id or "path/to/this/folder"
+    location = f"hf-hub:{place}" if hub_id else f"local-dir:{place}"
     card = _CARD.format(
-        architecture=config["architecture"],
+        library=library,
+        architecture=config.get("architecture") or config["model_type"],
         count=len(names),
-        location=f"hf-hub:{hub_id}" if hub_id else "local-dir:path/to/this/folder",
+        usage=_USAGE[library].format(location=location, place=place),
         origin=_origin(config),
         classes=_verbatim("\n".join(names[:_CLASSES_SHOWN] + more)),
     )
@@ -55,6 +71,8 @@ def model_card(config: dict[str, Any], hub_id: str | None) -> str:
 
 
 def _origin(config: dict[str, Any]) -> str:
+    if not is_timm(config):
+        return f"Built on `{config.get('architecture') or 'transformers:' + config['model_type']}`."
     name = f"{config['architecture']}.{config['pretrained_cfg'].get('tag')}"
     if name in TRUNKS:
         trunk = TRUNKS[name]

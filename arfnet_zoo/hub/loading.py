@@ -11,6 +11,7 @@ from torch import nn
 
 from arfnet_zoo.data.files import PathLike
 from arfnet_zoo.data.names import Classes, class_list
+from arfnet_zoo.hub import architecture, checkpoints, transformers
 from arfnet_zoo.models import ARFClip
 from arfnet_zoo.models.attachments import attach, bind
 from arfnet_zoo.models.catalogue import CHECKPOINTS
@@ -20,7 +21,7 @@ from arfnet_zoo.models.record import Adaptation
 from arfnet_zoo.models.text import build_classifier, is_untrained
 from arfnet_zoo.system.download import download, read_weights
 from arfnet_zoo.system.errors import ZooError, first_line, listing
-from arfnet_zoo.system.outputs import ATTACHED_FILES, CONFIG_FILE, WEIGHTS_FILE
+from arfnet_zoo.system.outputs import ATTACHED_FILES, CONFIG_FILE, PROCESSOR_FILE, WEIGHTS_FILE
 from arfnet_zoo.system.randomness import own_generators
 
 FORMAT_VERSION = 2
@@ -31,14 +32,15 @@ SECTION = "arfnet_zoo"
 def load(source: PathLike, *, classes: Classes | None = None, **preprocessing: Any) -> nn.Module:
     """Load a zoo or timm name, a saved folder, `"hf-hub:owner/name"` or an export, in eval mode.
 
+    A folder or repository may be in the format of timm or of transformers.
     On an untrained CLIP model `classes` builds the classifier; on any other it names the outputs.
-    `input_size`, `mean`, `std` and `crop_pct` replace the model's own, as in `configure`.
+    `input_size`, `mean` and the like replace the model's own, as in `configure`.
     """
     name = str(source)
     if name.startswith(("hf-hub:", "hf_hub:")):
         model = load_folder(_download_folder(parse_model_name(name)[1]))
     elif (path := model_path(source)) is not None:
-        model = ExportedModel(path) if path.is_file() else load_folder(path)
+        model = _load_file(path) if path.is_file() else load_folder(path)
     else:
         model = _load_named(name)
     names = None
@@ -63,24 +65,48 @@ def model_path(source: PathLike) -> Path | None:
 
 
 def load_folder(folder: Path) -> nn.Module:
-    section = _read_config(folder).get(SECTION, {})
+    config = _read_config(folder)
+    section = config.get(SECTION, {})
     if section.get("format_version", FORMAT_VERSION) > FORMAT_VERSION:
         raise ZooError(f"{str(folder)!r} was saved by a newer arfnet-zoo; upgrade the package.")
-    state = read_weights(folder / WEIGHTS_FILE)
-    try:
-        model = timm.create_model(f"local-dir:{folder.resolve()}")
-        model.load_state_dict(state)
-    except (RuntimeError, TypeError, KeyError) as error:
-        detail = " ".join(str(error).split())[:200]
-        raise ZooError(
-            f"The weights and config in {str(folder)!r} do not make a model ({detail}); "
-            "save it again from the architecture it was trained as."
-        ) from error
+    if transformers.is_its_config(config):
+        model = transformers.read(folder)
+        vars(model.config).pop(SECTION, None)  # Or `save_pretrained` would write it, out of date.
+    else:
+        model = _build(config, folder)
+    if section.get("classes"):
+        configure(model, classes=section["classes"])
     if section.get("adaptation"):
         vars(model)["adaptation"] = Adaptation(**section["adaptation"])
     for name, file in _attached_files(section).items():
         attach(model, name, read_weights(folder / file))
     return model.eval()
+
+
+def _build(config: dict[str, Any], folder: Path) -> nn.Module:
+    state = read_weights(folder / WEIGHTS_FILE)
+    try:
+        model = architecture.create(config, config.get(SECTION, {}).get("layers"), folder)
+        model.load_state_dict(architecture.in_current_names(state, model))
+    except (RuntimeError, TypeError, KeyError, ValueError, AttributeError) as error:
+        detail = " ".join(str(error).split())[:200]
+        raise ZooError(
+            f"The weights and config in {str(folder)!r} do not make a model ({detail}); "
+            "save it again from the architecture it was trained as."
+        ) from error
+    return model
+
+
+def _load_file(path: Path) -> nn.Module:
+    try:
+        return ExportedModel(path)
+    except ZooError as error:
+        if path.suffix.lower() not in checkpoints.SUFFIXES:
+            raise
+        raise ZooError(
+            f"{str(path)!r} is a checkpoint, which does not name its architecture; make a model "
+            "of it with `arfnet-zoo import` or import_model()."
+        ) from error
 
 
 def origin(model: nn.Module) -> list[str]:
@@ -93,7 +119,10 @@ def _download_folder(hub_id: str) -> Path:
     # The cache names the folder after the commit, which keeps all the files to one version.
     pinned = f"{hub_id.partition('@')[0]}@{config.parent.name}"
     download(pinned, WEIGHTS_FILE)
-    for file in _attached_files(_read_config(config.parent).get(SECTION, {})).values():
+    content = _read_config(config.parent)
+    if transformers.is_its_config(content):
+        download(pinned, PROCESSOR_FILE)
+    for file in _attached_files(content.get(SECTION, {})).values():
         download(pinned, file)
     return config.parent
 
@@ -110,15 +139,20 @@ def _read_config(folder: Path) -> dict[str, Any]:
         )
     for name in (CONFIG_FILE, WEIGHTS_FILE):
         if not (folder / name).is_file():
-            raise ZooError(f"{str(folder)!r} has no {name}; give a folder written by save().")
+            raise ZooError(
+                f"{str(folder)!r} has no {name}; give a folder written by save(), "
+                "or make one from a checkpoint with `arfnet-zoo import`."
+            )
     try:
         config = json.loads((folder / CONFIG_FILE).read_bytes())
     except ValueError as error:
         raise ZooError(
             f"{str(folder / CONFIG_FILE)!r} is damaged ({first_line(error)}); restore it."
         ) from error
-    if not isinstance(config, dict) or "architecture" not in config:
-        raise ZooError(f"{str(folder)!r} is not a timm model: its config names no architecture.")
+    if not isinstance(config, dict) or not config.keys() & {"architecture", "model_type"}:
+        raise ZooError(
+            f"{str(folder)!r} is no timm or transformers model: its config names no architecture."
+        )
     return config
 
 

@@ -65,8 +65,9 @@ def open_session(graph: bytes) -> Any:
     options.intra_op_num_threads = torch.get_num_threads()
     # Idle threads would otherwise spin on the cores that decode the next images.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    cpu = torch.cpu.get_capabilities()
-    if not (cpu.get("avx512_vnni") or cpu.get("avx_vnni")):
+    # Older releases of torch know only of AVX-512's VNNI.
+    cpu: Any = getattr(torch.cpu, "get_capabilities", dict)()
+    if not (torch.cpu._is_vnni_supported() or cpu.get("avx_vnni")):
         # Without VNNI, x86's fastest int8 kernels overflow; this picks slower, exact ones.
         options.add_session_config_entry("session.x64quantprecision", "1")
     return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

@@ -1,53 +1,50 @@
-"""What any timm classifier says about itself: its classes and its input."""
+"""What any classifier says about itself: its classes and its input."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
-from timm.data import ImageNetInfo
 from timm.models import get_model_input_config, get_model_traits
 from torch import nn
 
-from arfnet_zoo.data.names import Classes, StatedNames, class_list, namesakes, numbers
+from arfnet_zoo.data.names import Classes, class_list, namesakes, numbers
 from arfnet_zoo.data.preprocessing import Preprocessing
+from arfnet_zoo.models import transformers
 from arfnet_zoo.models.exported import ExportedModel
+from arfnet_zoo.models.heads import is_transformers, output_layers, unwrapped
+from arfnet_zoo.models.names import imagenet_names, names_in
 from arfnet_zoo.system.errors import ZooError, listing
 
 
-def unwrapped(model: nn.Module) -> nn.Module:
-    """The model inside `torch.compile`, `DataParallel` or `DistributedDataParallel`."""
-    if not isinstance(model, nn.Module):
-        raise ZooError(f"Expected a model, not {type(model).__name__}; get one from load().")
-    if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
-        return unwrapped(model.module)
-    compiled = model._modules.get("_orig_mod")
-    return model if compiled is None else unwrapped(compiled)
+class StatedSize(tuple[int, ...]):
+    """An input size that outranks the one for which a ViT with `dynamic_img_size` was built."""
 
 
-def config_of(model: nn.Module) -> dict[str, Any]:
+def config_of(model: nn.Module, processor: Any = None) -> dict[str, Any]:
     """The model's own `pretrained_cfg`; changes to it are saved with the model."""
     model = unwrapped(model)
     if "pretrained_cfg" not in vars(model):
-        # The user's own module starts with a copy of the config of the timm model inside it.
-        inner: dict[str, Any] = next(
-            (vars(m)["pretrained_cfg"] for m in model.modules() if "pretrained_cfg" in vars(m)), {}
-        )
-        vars(model)["pretrained_cfg"] = {k: v for k, v in inner.items() if k != "architecture"}
+        vars(model)["pretrained_cfg"] = _first_config(model, processor)
     return vars(model)["pretrained_cfg"]
 
 
-def output_layers(model: Any) -> list[nn.Linear | nn.Conv2d]:
-    """The last linear layer, or both of them in a distilled model."""
-    model = unwrapped(model)
-    heads = model.get_classifier() if hasattr(model, "get_classifier") else model
-    layers: list[nn.Linear | nn.Conv2d] = []
-    for head in heads if isinstance(heads, tuple) else [heads]:
-        # Inside a wrapper, an ARFNet lists its attention modules after its classifier.
-        parts = [m for name, m in head.named_modules() if "arf" not in name.split(".")]
-        layers += [m for m in parts if isinstance(m, nn.Linear | nn.Conv2d)][-1:]
-    return layers
+def _first_config(model: nn.Module, processor: Any) -> dict[str, Any]:
+    """The user's own module starts with a copy of the config of the library's model inside it."""
+    for inner in model.modules():
+        if "pretrained_cfg" in vars(inner):
+            config = vars(inner)["pretrained_cfg"] | asdict(preprocessing_of(inner))
+            return {key: value for key, value in config.items() if key != "architecture"}
+        if is_transformers(inner):
+            return transformers.described(inner, processor)
+    first = next((m for m in model.modules() if isinstance(m, nn.Conv2d)), None)
+    side = getattr(model, "image_size", None)  # torchvision's ViT takes no other.
+    size = (side, side) if isinstance(side, int) else Preprocessing().size
+    return asdict(Preprocessing()) | {
+        "input_size": (1 if first and first.in_channels == 1 else 3, *size)
+    }
 
 
-def class_count(model: nn.Module) -> int:
+def output_count(model: nn.Module) -> int:
     """Read from the weights, since `num_classes` goes stale when a head is assigned by hand."""
     if isinstance(model, ExportedModel):
         return len(model.pretrained_cfg["label_names"])
@@ -59,17 +56,14 @@ def class_count(model: nn.Module) -> int:
     return len(layers[0].weight)
 
 
+def class_count(model: nn.Module) -> int:
+    """A single logit tells two classes apart."""
+    return max(output_count(model), 2)
+
+
 def class_names(model: nn.Module) -> list[str]:
-    """The name of each output. A model that has none gets "0", "1" and so on."""
-    config, count = config_of(model), class_count(model)
-    names = config.get("label_names") or ()
-    if isinstance(names, dict):
-        names = [names.get(str(index), names.get(index, index)) for index in range(len(names))]
-    if len(names) == count:
-        return (StatedNames if isinstance(names, StatedNames) else list)(map(str, names))
-    if count == config.get("num_classes") == 1000 and "in1k" in (config.get("tag") or ""):
-        return _imagenet_names()
-    return numbers(count)
+    """The name of each class, in order. A model that has none gets "0", "1" and so on."""
+    return names_in(config_of(model), output_count(model))
 
 
 def own_names(model: nn.Module) -> list[str]:
@@ -79,17 +73,26 @@ def own_names(model: nn.Module) -> list[str]:
     names = class_names(model)
     # A nameless model is saved with numbers. Folders give that order only up to ten classes.
     nameless = len(names) > 10 and names == numbers(len(names))
-    return [] if nameless or (len(names) == 1000 and names == _imagenet_names()) else names
+    return [] if nameless or tuple(names) == imagenet_names(len(names)) else names
 
 
 def preprocessing_of(model: nn.Module) -> Preprocessing:
     config = dict(config_of(model))
     if "architecture" in config:
         # Arguments such as `in_chans` and `img_size` are not reflected in `pretrained_cfg`.
-        config["input_size"] = get_model_input_config(unwrapped(model))["input_size"]
+        channels, *size = get_model_input_config(unwrapped(model))["input_size"]
+        if isinstance(stated := config.get("input_size"), StatedSize) and not has_fixed_size(model):
+            size = list(stated[1:])
+        config["input_size"] = (channels, *size)
     if config.get("input_size", (3,))[0] == 1:
         config |= {key: [sum(config[key]) / len(config[key])] for key in ("mean", "std")}
     return Preprocessing.from_config(config)
+
+
+def has_fixed_size(model: nn.Module) -> bool:
+    """Whether a timm model takes only the size that it was built for."""
+    traits = get_model_traits(unwrapped(model))
+    return bool(traits.get("img_size") and traits.get("fixed_input_size", True))
 
 
 def checked_names(model: nn.Module, classes: Classes) -> list[str]:
@@ -116,19 +119,25 @@ def configure(
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
     crop_pct: float | None = None,
+    crop_mode: str | None = None,
+    interpolation: str | None = None,
+    processor: Any = None,
 ) -> nn.Module:
     """State how a model was trained: the names of its outputs, in order, and its input.
 
     `input_size` is a side or `(height, width)`; `mean` and `std` apply to pixels from 0 to 1.
+    `crop_mode` is "center" or, to resize both sides, "squash". A transformers image `processor`
+    states all of these at once.
     """
-    current = preprocessing_of(model)
-    changes: dict[str, Any] = {}
+    config = config_of(model, processor)
+    changes = {} if processor is None else transformers.processor_settings(processor)
+    current = Preprocessing.from_config(changes) if changes else preprocessing_of(model)
     if classes is not None:
         changes["label_names"] = _counted_names(model, classes)
     if input_size is not None:
         size = (input_size,) * 2 if isinstance(input_size, int) else tuple(input_size)[-2:]
-        changes["input_size"] = (current.input_size[0], *size)
-        if size != current.size and get_model_traits(unwrapped(model)).get("img_size"):
+        changes["input_size"] = StatedSize((current.input_size[0], *size))
+        if size != current.size and has_fixed_size(model):
             raise ZooError(
                 f"The model was built for {current.size} images; create it with img_size={size}."
             )
@@ -137,10 +146,10 @@ def configure(
             changes[key] = tuple(float(value) for value in values)
             if max(changes[key]) > 1:
                 raise ZooError(f"{key} is {changes[key]}; give it for pixels from 0 to 1.")
-    if crop_pct is not None:
-        changes["crop_pct"] = crop_pct
+    geometry = {"crop_pct": crop_pct, "crop_mode": crop_mode, "interpolation": interpolation}
+    changes |= {key: value for key, value in geometry.items() if value is not None}
     Preprocessing.from_config(vars(current) | changes)
-    config_of(model).update(changes)
+    config.update(changes)
     return model
 
 
@@ -153,12 +162,3 @@ def _counted_names(model: nn.Module, classes: Classes) -> list[str]:
             "output in order, or start from an untrained CLIP model such as arfnet_clip_b32."
         )
     return names
-
-
-def _imagenet_names() -> list[str]:
-    info = ImageNetInfo()
-    names = list(info.label_descriptions())
-    return [
-        f"{name} ({synset})" if names.count(name) > 1 else name
-        for name, synset in zip(names, info.label_names(), strict=True)
-    ]

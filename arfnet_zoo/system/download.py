@@ -1,5 +1,6 @@
 """Fetching files from the Hugging Face Hub, and reading weights, with plain messages on failure."""
 
+from http.client import responses
 from pathlib import Path
 
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
@@ -42,8 +43,9 @@ def hub_failure(error: BaseException) -> str:
 
 
 def _answer(error: HfHubHTTPError) -> str:
-    said = " ".join((error.server_message or error.response.reason_phrase).split())
-    return f"{error.response.status_code}, {said[:300]!r}"
+    status = error.response.status_code
+    said = " ".join((error.server_message or responses.get(status, "")).split())
+    return f"{status}, {said[:300]!r}"
 
 
 def is_cached(hub_id: str, filename: str) -> bool:
@@ -80,7 +82,7 @@ def download(hub_id: str, filename: str, cache_dir: str | Path | None = None) ->
         ) from error
     except EntryNotFoundError as error:
         raise DownloadError(
-            f"{repository} has no {filename}; only timm models in safetensors format are loaded."
+            f"{repository} has no {filename}; only classifiers in safetensors format are loaded."
         ) from error
     except Exception as error:  # The HTTP client's own errors have no common base with these.
         raise DownloadError(

@@ -17,7 +17,9 @@ PathLike = str | os.PathLike[str]
 
 CONFIG_FILE, WEIGHTS_FILE, CARD_FILE = "config.json", "model.safetensors", "README.md"
 ATTACHED_FILES = {name: f"{name}.safetensors" for name in ("examiner", "guide_heads", "learned")}
-_MODEL_FILES = {CONFIG_FILE, WEIGHTS_FILE, CARD_FILE, *ATTACHED_FILES.values()}
+PROCESSOR_FILE = "preprocessor_config.json"
+OPTIONAL_FILES = {PROCESSOR_FILE, *ATTACHED_FILES.values()}
+_MODEL_FILES = {CONFIG_FILE, WEIGHTS_FILE, CARD_FILE, *OPTIONAL_FILES}
 _LITTER = {".DS_Store", "Thumbs.db", "lost+found"}
 _REPORT_MARK = b'<meta name="generator" content="arfnet-zoo">'
 

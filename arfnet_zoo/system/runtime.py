@@ -72,4 +72,4 @@ def _has_native_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     # Emulated bf16 is slower than fp32, so ask for the instructions themselves.
-    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
