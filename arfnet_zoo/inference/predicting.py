@@ -15,6 +15,7 @@ from arfnet_zoo.data.reader import ImageLoader, Sample, check_readable, frame_ba
 from arfnet_zoo.data.samples import Samples, Source
 from arfnet_zoo.engine.fast import inference_copy
 from arfnet_zoo.inference.display import html_table
+from arfnet_zoo.models.classifier import Classifier
 from arfnet_zoo.models.exported import ExportedModel
 from arfnet_zoo.models.finite import REMEDY
 from arfnet_zoo.models.metadata import class_names, preprocessing_of
@@ -61,7 +62,7 @@ class Predictor:
     def __init__(self, model: nn.Module, *, fast: bool = True) -> None:
         self.names = class_names(model)
         self.preprocessing = preprocessing_of(model)
-        self._model = model
+        self._model: nn.Module = Classifier(model)
         if isinstance(model, ExportedModel):
             self.runtime = Runtime(torch.device("cpu"), torch.float32)
         elif fast or any(module.training for module in model.modules()):

@@ -1,6 +1,5 @@
 """A source model from labelled images."""
 
-import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +23,7 @@ from arfnet_zoo.guides.registry import DEFAULT_GUIDES, GUIDES, choose_guides
 from arfnet_zoo.labelling.heads import fit_head
 from arfnet_zoo.models import ARFNet
 from arfnet_zoo.models.exported import refuse_exported
+from arfnet_zoo.models.heads import copy_of
 from arfnet_zoo.models.metadata import config_of, own_names, preprocessing_of, unwrapped
 from arfnet_zoo.system.errors import ZooError, listing
 from arfnet_zoo.system.progress import log
@@ -167,7 +167,7 @@ def train_on(
         raise ZooError("trunk=False leaves only the head to train in this model; use epochs=0.")
     resuming.begin(model, images, settings, seed, names, labels.tolist(), guides)
     with seeded(seed):
-        resized = copy.deepcopy(model)
+        resized = copy_of(model)
         resized.reset_classifier(len(names))
         network = Network(resized, images.preprocessing, Runtime.detect())
         _fit(network, images, labels.to(network.runtime.device), len(names), settings)
