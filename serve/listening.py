@@ -1,10 +1,14 @@
 """Running any ASGI application on a socket, and stopping it gently."""
 
 import asyncio
+import errno
 import json
 import os
 import signal
 import socket
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import uvicorn
@@ -36,8 +40,9 @@ def bind(host: str, port: int, *, may_be_public: bool = False) -> socket.socket:
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         listener.bind(address)
     except OSError as error:
+        flag = "--port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "--host"
         raise ZooError(
-            f"Cannot listen on {host}:{port} ({error.strerror}); choose another --host or --port."
+            f"Cannot listen on {host}:{port} ({error.strerror}); choose another {flag}."
         ) from error
     return listener
 
@@ -71,6 +76,17 @@ class Server(uvicorn.Server):
             self.run([self._listener])
         finally:
             signal.signal(signal.SIGTERM, previous)
+
+    @contextmanager
+    def in_thread(self) -> Iterator[None]:
+        """Serve beside the block, which keeps the signals, and finish accepted requests after."""
+        thread = threading.Thread(target=self.run, args=([self._listener],), daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self.should_exit = True
+            thread.join()
 
 
 class _Connection(HttpToolsProtocol):

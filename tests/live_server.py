@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import sys
-import threading
 import time
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -22,9 +21,10 @@ def wait_for(condition, seconds=120):
 
 
 @contextmanager
-def serving(folder, *arguments, start=("-m", "arfnet_zoo"), **environment):
+def launched(folder, verb, *arguments, start=("-m", "arfnet_zoo"), **environment):
+    """A command's process, once it has printed its URL."""
     log = folder / "server.log"
-    command = [sys.executable, *start, "serve", "--port", "0", *map(str, arguments)]
+    command = [sys.executable, *start, verb, "--port", "0", *map(str, arguments)]
     environment = os.environ | environment
     with (
         log.open("w") as file,
@@ -36,12 +36,19 @@ def serving(folder, *arguments, start=("-m", "arfnet_zoo"), **environment):
             return re.search(r"http://\S+(?=\n)", log.read_text())
 
         try:
-            url = wait_for(address)[0]
-            with httpx2.Client(base_url=url, timeout=120, trust_env=False) as client:
-                wait_for(lambda: client.get("/ready").status_code == 200)
-                yield SimpleNamespace(url=url, client=client, process=process, log=log)
+            yield SimpleNamespace(url=wait_for(address)[0], process=process, log=log)
         finally:
             process.kill()
+
+
+@contextmanager
+def serving(folder, *arguments, **options):
+    with (
+        launched(folder, "serve", *arguments, **options) as server,
+        httpx2.Client(base_url=server.url, timeout=120, trust_env=False) as server.client,
+    ):
+        wait_for(lambda: server.client.get("/ready").status_code == 200)
+        yield server
 
 
 @contextmanager
@@ -53,12 +60,9 @@ def in_thread(app, port=0, **options):
             url_of(listener),
             listener.getsockname(),
         )
-        thread = threading.Thread(target=server.run, args=([listener],))
-        thread.start()
-        try:
-            with httpx2.Client(base_url=url, timeout=120, trust_env=False) as client:
-                wait_for(lambda: server.started)
-                yield SimpleNamespace(url=url, client=client, address=address)
-        finally:
-            server.should_exit = True
-            thread.join()
+        with (
+            server.in_thread(),
+            httpx2.Client(base_url=url, timeout=120, trust_env=False) as client,
+        ):
+            wait_for(lambda: server.started)
+            yield SimpleNamespace(url=url, client=client, address=address)
