@@ -16,12 +16,14 @@ class Subject:
         folder: The images' folder; `None` if they came from a list or a loader.
         output: Where the returned model is saved, if that is known.
         classes: The `--classes` that the source model was loaded with.
+        more_teaching: After a review, the options that make it ask further questions.
     """
 
     model: str = ""
     folder: Path | None = None
     output: str | None = None
     classes: str | None = None
+    more_teaching: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -46,17 +48,19 @@ def advise(verdict: str, subject: Subject) -> Advice:
     folder = _argument(str(subject.folder or "IMAGE_FOLDER"))
     saved = _argument(subject.output or "SAVED_MODEL")
     stem = Path(os.path.abspath(saved)).name
+    classes = [f"--classes={subject.classes}"] if subject.classes else []
     if verdict == "better":
         predict = _command("predict", saved, folder, "-o", f"./{stem}.predictions.csv")
         steps = [("Use it to label every image:", predict)]
+    elif subject.more_teaching and verdict != "unmeasured":
+        review = _command("review", source, folder, "-o", saved, *classes, *subject.more_teaching)
+        steps = [("Teach it some more. Your answers so far are kept:", review)]
     elif verdict in ("worse", "unchanged"):
         review = _command("review", saved, folder, "-o", f"./{stem}-taught")
         steps = [("Teach it by labelling some images in your browser:", review)]
     else:
         table = f"./{stem}.check.csv"
-        against = ["--against", source]
-        if subject.classes:
-            against += ["--classes", subject.classes]
+        against = ["--against", source, *classes]
         steps = [
             (
                 "To find out, list some images on which the two models disagree:",

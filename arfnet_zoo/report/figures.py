@@ -1,7 +1,6 @@
 """The pictures in the report, each from a bounded sample so that folder size does not matter."""
 
 import base64
-import colorsys
 import io
 
 import numpy as np
@@ -12,12 +11,11 @@ from torch import Tensor
 
 _THUMBNAIL = 160
 _FEWEST_POINTS = 5
-
-
-def colour(index: int) -> str:
-    """Colours that stay apart for neighbouring indices."""
-    rgb = colorsys.hls_to_rgb(index * 0.381966 % 1, (0.42, 0.58, 0.3)[index % 3], 0.75)
-    return "#" + "".join(f"{round(255 * part):02x}" for part in rgb)
+# For the largest classes. More colours than these could not be told apart in a key.
+PALETTE = (
+    "#2f7ed8", "#f28e2b", "#2ca02c", "#d62728", "#9467bd",
+    "#a0652f", "#f07cc8", "#17becf", "#c9c520", "#0b7a6b",
+)  # fmt: skip
 
 
 def scatter(logits: Tensor) -> list[list[float]]:

@@ -1,6 +1,12 @@
 """Choosing what the report shows, and writing it."""
 
-from dataclasses import dataclass
+import base64
+import csv
+import io
+import os
+import re
+from dataclasses import dataclass, replace
+from datetime import date
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +16,17 @@ from arfnet_zoo.data.files import PathLike
 from arfnet_zoo.data.images import ImageSet
 from arfnet_zoo.engine.network import Network
 from arfnet_zoo.inference.gradcam import grad_cam
+from arfnet_zoo.inference.spreadsheet import _as_text
 from arfnet_zoo.models.record import Adaptation
-from arfnet_zoo.report.advice import Subject
-from arfnet_zoo.report.figures import colour, scatter, thumbnail
+from arfnet_zoo.report.advice import Subject, advise
+from arfnet_zoo.report.figures import PALETTE, scatter, thumbnail
 from arfnet_zoo.system import distributed
 from arfnet_zoo.system.errors import ZooError
 from arfnet_zoo.system.outputs import atomic, check_file_output, is_report
 
 _CLASSES, _POINTS, _MAPS, _CHANGED, _UNSURE = 40, 300, 6, 24, 12
+# Where a class's name may break across lines.
+_BREAKS = r"(?<=[\s_/-])"
 
 
 @dataclass(frozen=True)
@@ -63,22 +72,36 @@ def write_report(
     unsure = new.scores.argsort()[:_UNSURE]
     mapped = (changed if len(changed) else unsure)[:_MAPS]
     points = [scatter(side.logits[:_POINTS]) for side in sides]
+    classes = _class_counts(sides, len(names))
+    given = f"{subject.folder}{os.sep}"
+    if subject.folder:
+        subject = replace(subject, folder=Path(os.path.abspath(subject.folder.expanduser())))
+    paths = [_relative(path, subject.folder) for path in images.paths]
+    parts = {index: re.split(_BREAKS, names[index]) for index, _, _ in classes}
 
     templates = jinja2.Environment(loader=jinja2.PackageLoader(__package__, "."), autoescape=True)
     page = templates.get_template("report.html").render(
         record=record,
         names=names,
-        colour=colour,
-        skipped=images.skipped[:_CHANGED],
-        classes=_class_counts(sides, len(names)),
+        parts=parts,
+        longest_word=max(len(word) for name in parts.values() for word in name),
+        subject=subject,
+        date=date.today(),
+        advice=advise(record.verdict, subject),
+        colours={row[0]: colour for row, colour in zip(classes, PALETTE, strict=False)},
+        skipped=[line.removeprefix(given) for line in images.skipped[:_CHANGED]],
+        classes=classes,
+        shrunk=sorted((row for row in classes if row[2] < row[1]), key=lambda r: r[2] / r[1]),
         most_classes=_CLASSES,
         plots=[
             list(zip(p, s.labels.tolist(), strict=False))
             for p, s in zip(points, sides, strict=True)
         ],
-        maps=_cards(images, mapped, sides, heat=True),
-        changed=_cards(images, changed[:_CHANGED], sides),
-        unsure=_cards(images, unsure, sides),
+        maps=_cards(images, paths, mapped, sides, heat=True),
+        changed=_cards(images, paths, changed[:_CHANGED], sides),
+        changes=len(changed),
+        table=_changes_table(changed, paths, names, sides),
+        unsure=_cards(images, paths, unsure, sides),
     )
     if not distributed.is_leader():
         return
@@ -94,8 +117,38 @@ def _class_counts(sides: tuple[_Side, _Side], classes: int) -> list[tuple[int, i
     return sorted(rows, key=lambda row: -max(row[1:]))
 
 
+def _relative(path: Path | None, folder: Path | None) -> str:
+    if path and folder and (full := Path(os.path.abspath(path))).is_relative_to(folder):
+        return full.relative_to(folder).as_posix()
+    return str(path or "")
+
+
+def _changes_table(
+    changed: Tensor, paths: list[str], names: list[str], sides: tuple[_Side, _Side]
+) -> str:
+    """A data URL of CSV that lists every changed image."""
+    old, new = (side.labels[changed].tolist() for side in sides)
+    file = io.StringIO()
+    writer = csv.writer(file)
+    writer.writerow(["path", "before", "after"])
+    writer.writerows(
+        [_as_text(path, "./"), _as_text(names[before], "'"), _as_text(names[after], "'")]
+        for path, before, after in sorted(
+            zip([paths[index] for index in changed.tolist()], old, new, strict=True)
+        )
+    )
+    text = file.getvalue()
+    data = text.encode("ascii" if text.isascii() else "utf-8-sig", "backslashreplace")
+    return "data:text/csv;base64," + base64.b64encode(data).decode()
+
+
 def _cards(
-    images: ImageSet, indices: Tensor, sides: tuple[_Side, _Side], *, heat: bool = False
+    images: ImageSet,
+    paths: list[str],
+    indices: Tensor,
+    sides: tuple[_Side, _Side],
+    *,
+    heat: bool = False,
 ) -> list[dict[str, Any]]:
     if not len(indices):
         return []
@@ -105,7 +158,7 @@ def _cards(
         return []
     return [
         {
-            "name": path.name if (path := images.paths[index]) else "from the loader",
+            "name": paths[index] or "from the loader",
             "image": thumbnail(pixels[row]),
             "labels": [int(side.labels[index]) for side in sides],
             "scores": [float(side.scores[index]) for side in sides],
