@@ -8,10 +8,10 @@ import resource
 import time
 
 import torch
-
 from arfnet_zoo.adaptation.auto.evidence import Observations, weigh
 from arfnet_zoo.adaptation.auto.graph import Graph
 from arfnet_zoo.adaptation.auto.labelling import label_jointly
+
 from arfnet_zoo.system.runtime import Runtime
 
 

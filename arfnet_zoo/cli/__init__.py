@@ -23,6 +23,7 @@ VERBS = (
     "train",
     "adapt",
     "suggest",
+    "review",
     "predict",
     "evaluate",
     "serve",

@@ -24,16 +24,18 @@ def check_output(output: Path, model: str, overwrite: bool) -> Path:
     return path
 
 
+def check_report(path: Path, overwrite: bool, remedy: str) -> Path:
+    if path.parent.exists() and not os.access(path.parent, os.W_OK):
+        raise ZooError(f"Cannot write the report in {str(path.parent)!r}; {remedy}.")
+    return check_report_path(path, overwrite=overwrite)
+
+
 @contextmanager
 def report_draft(path: Path | None, overwrite: bool) -> Iterator[Path | None]:
     """Where to write a report that must appear only if its model is saved."""
     if path is None or not distributed.is_leader():
         yield path
         return
-    if path.parent.exists() and not os.access(path.parent, os.W_OK):
-        raise ZooError(
-            f"Cannot write the report in {str(path.parent)!r}; "
-            "give a subfolder as the output, or pass --no-report."
-        )
-    with atomic(check_report_path(path, overwrite=overwrite), overwrite=overwrite) as draft:
+    remedy = "give a subfolder as the output, or pass --no-report"
+    with atomic(check_report(path, overwrite, remedy), overwrite=overwrite) as draft:
         yield draft

@@ -1,0 +1,1 @@
+"""Labelling in a browser: the loop's state and files, its routes and its page."""
