@@ -289,7 +289,8 @@ def test_preprocessing_is_timms(width, height, size, crop_pct, crop_mode, interp
         (3, *size), crop_pct=crop_pct, crop_mode=crop_mode, interpolation=interpolation
     )
     image = SCENE.resize((width, height))
-    expected = timm.data.create_transform(**vars(ours))(image)
+    settings = {key: value for key, value in vars(ours).items() if key != "bgr"}
+    expected = timm.data.create_transform(**settings)(image)
     assert torch.allclose(
         ours.normalise(ours.centre(ours.frame(image)[None]))[0], expected, atol=0.04
     )

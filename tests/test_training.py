@@ -62,7 +62,7 @@ def test_evaluate_matches_classes_by_name(model, source_folder, tmp_path):
 
 def test_predictions_are_the_models_own(model, target_folder):
     paths = sorted(target_folder.glob("*/*"))
-    transform = timm.data.create_transform(**vars(preprocessing_of(model)))
+    transform = timm.data.create_transform(**timm.data.resolve_data_config(model=model))
     expected = model(torch.stack([transform(Image.open(path)) for path in paths])).softmax(1)
     for images in (target_folder, paths[:3], (Image.open(path) for path in paths)):
         predictions = predict(model, images, top_k=2)
