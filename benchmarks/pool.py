@@ -118,6 +118,7 @@ class Pool:
         self.root, self.fine_tune, self.runtime = root, fine_tune, Runtime.detect()
         self._tables: dict[str, dict[str, Tensor]] = {}
         self._pretrained = functools.cache(lambda: load("arfnet50"))
+        self._saved = functools.cache(lambda key: _as_source(load(CACHE / "sources" / key), key))
         self.files = functools.cache(self._files)
         self.source = functools.cache(self._source)
         self._names = functools.cache(self._embed_names)
@@ -202,7 +203,7 @@ class Pool:
         folder = CACHE / "sources" / key
         if not folder.exists():
             save(train_on_files(load("arfnet50"), {f: f.parent.name for f in files}, 0), folder)
-        return _as_source(load(folder), key)
+        return self._saved(key)
 
     def _files(self, domain: str) -> Files:
         """In an order that says nothing of the classes, as the library's does."""

@@ -15,6 +15,7 @@ from toys import same_weights, weights, write_domain
 from arfnet_zoo import ZooError, adapt, class_names, evaluate, image_loader, load, predict, train
 from arfnet_zoo.adaptation.auto import learning, method
 from arfnet_zoo.inference.evaluating import score
+from arfnet_zoo.labelling.heads import Head
 from arfnet_zoo.models.metadata import preprocessing_of
 
 SKEWS = [(40, 0, 40), (0, 60, 0), (0, 50, 30), (60, 0, 20), (12, 60, 3), (60, 12, 3)]
@@ -47,6 +48,12 @@ def test_a_less_consistent_result_is_dropped(model, target_folder, monkeypatch):
     adapt(model, target_folder, guides=())
     assert same_weights(model, before)
     assert "less consistent" in str(model.adaptation)
+
+
+def test_a_model_that_fails_to_learn_is_dropped(model, target_folder, monkeypatch):
+    monkeypatch.setattr(learning, "teach_head", lambda head, *_: Head(-head.weight, -head.bias))
+    assert "could not learn" in str(adapt(model, target_folder, guides=()).adaptation)
+    assert model.adaptation.kept_source
 
 
 def test_identical_images_change_nothing(model):

@@ -89,15 +89,23 @@ class Auto(Schedule, Labelling, Teaching, Spreading):
                 return _adapted(kept.noting(explaining.describe_labels(job)), learned)
             return kept.noting("By the given labels, no image belongs to any class.")
 
-        is_enough, doubts = self._weigh_evidence(distinct, prior)
-        kept = kept.noting(*doubts)
+        return self._without_labels(job, features, distinct, prior, kept)
+
+    def _without_labels(
+        self, job: Job, features: Tensor, distinct: Distinct, prior: Prior, kept: Outcome
+    ) -> Outcome:
+        is_enough, doubts = broadcast(self._weigh_evidence(distinct, prior))
+        kept, graph = kept.noting(*doubts), distinct.graph
         if not is_enough:
             return kept
-        scores = broadcast(propagate(distinct.points, distinct.graph, prior, self))
-        if torch.equal(scores.argmax(1), distinct.predictors[0].logits.argmax(1)):
+        scores = broadcast(propagate(distinct.points, graph, prior, self))
+        old, new = distinct.predictors[0].logits.argmax(1), scores.argmax(1)
+        if torch.equal(old, new):
             return kept.noting("Labelling the images together confirmed every prediction.")
-        learned = learn(job, features, distinct, Lesson.of(distinct, scores, len(before)), self)
-        return _accept(kept, _adapted(kept, learned), distinct)
+        if broadcast(graph.agreement(new) < graph.agreement(old)):
+            return kept.noting("The new labels were less consistent than the source model's.")
+        learned = learn(job, features, distinct, Lesson.of(distinct, scores, len(features)), self)
+        return _accept(kept, _adapted(kept, learned), distinct, new)
 
     def _weigh_evidence(self, distinct: Distinct, prior: Prior) -> tuple[bool, list[str]]:
         """Whether the prior is consistent enough to learn from, and any doubt about it."""
@@ -116,23 +124,18 @@ class Auto(Schedule, Labelling, Teaching, Spreading):
 
 def _adapted(kept: Outcome, learned: Learned) -> Outcome:
     after = learned.network.head.detached()(learned.features)
-    return replace(kept, network=learned.network, after=after).noting(
-        *learned.notes, **learned.evidence
-    )
+    adapted = replace(kept, network=learned.network, after=after)
+    return adapted.noting(*learned.notes, **learned.evidence)
 
 
-def _accept(kept: Outcome, adapted: Outcome, distinct: Distinct) -> Outcome:
-    """The adapted model, unless it is less consistent than the source."""
-
-    def agreement(logits: Tensor) -> float:
-        return broadcast(distinct.graph.agreement(distinct.means(logits).argmax(1)))
-
-    before, after = agreement(kept.before), agreement(adapted.after)
-    if after < before:
-        dropped = "The adapted model was less consistent than the source, and was dropped."
-        return kept.noting(dropped, source_agreement=before, adapted_agreement=after)
-    rose = (
+def _accept(kept: Outcome, adapted: Outcome, distinct: Distinct, wanted: Tensor) -> Outcome:
+    """The adapted model, if it gives more images their pseudo-label than the source does."""
+    old, new = (broadcast(distinct.means(x).argmax(1)) for x in (kept.before, adapted.after))
+    if (new == wanted).sum() <= (old == wanted).sum():
+        return kept.noting("The model could not learn the new labels, and was left as it came.")
+    before, after = (distinct.graph.agreement(labels) for labels in (old, new))
+    change = (
         "Agreement between alike images, on a scale from 0 (chance) to 1, went from "
         f"{before:.2f} to {after:.2f}. That is consistency, not accuracy."
     )
-    return adapted.noting(rose, source_agreement=before, adapted_agreement=after)
+    return adapted.noting(change, source_agreement=before, adapted_agreement=after)
