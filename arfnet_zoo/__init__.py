@@ -14,7 +14,7 @@ from arfnet_zoo.system.errors import ZooError
 from arfnet_zoo.system.process import tune_process
 from arfnet_zoo.training.api import train
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Adaptation",

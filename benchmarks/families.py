@@ -28,15 +28,16 @@ SIDES = (64, 96, 128)
 CANDIDATES = 4
 
 
+def size(name):
+    return sum(p.numel() for p in timm.create_model(name, device="meta").parameters())
+
+
 def smallest(family):
     """Of the few whose names sound smallest, the one with the fewest parameters."""
 
     def rank(name):
         words = [i for i, word in enumerate(SIZES.split("|")) if re.search(word, name)]
         return min(words, default=99), [int(number) for number in re.findall(r"\d+", name)]
-
-    def size(name):
-        return sum(p.numel() for p in timm.create_model(name, device="meta").parameters())
 
     return min(sorted(timm.list_models(module=family), key=rank)[:CANDIDATES], key=size)
 
@@ -45,12 +46,14 @@ def smallest(family):
 def create(name):
     """The model at the least input size at which timm runs it."""
     torch.manual_seed(0)
-    model = timm.create_model(name, num_classes=3).eval()
+    # Two families have only large transformers, which would not fit in a laptop's memory.
+    arguments = {"num_classes": 3} | ({"depth": 4} if size(name) > 150e6 else {})
+    model = timm.create_model(name, **arguments).eval()
     for side in SIDES:
         try:
             small = model
             if has_fixed_size(model):
-                small = timm.create_model(name, num_classes=3, img_size=side).eval()
+                small = timm.create_model(name, img_size=side, **arguments).eval()
             small(torch.zeros(2, 3, side, side))
         except (RuntimeError, AssertionError, TypeError, ValueError):
             continue

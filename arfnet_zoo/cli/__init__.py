@@ -5,10 +5,11 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import NoReturn
+from typing import Annotated, NoReturn
 
 import typer
 
+from arfnet_zoo import __version__
 from arfnet_zoo.cli.streams import safe_streams
 from arfnet_zoo.data.limits import raise_pillow_limit
 from arfnet_zoo.system.errors import ZooError, explain_full_gpu
@@ -20,6 +21,7 @@ from arfnet_zoo.system.terminal import printable
 VERBS = (
     "demo",
     "list",
+    "import",
     "train",
     "adapt",
     "suggest",
@@ -40,6 +42,21 @@ app = typer.Typer(
 )
 for verb in VERBS:
     app.command(verb)(import_module(f"{__name__}.{verb}").command)
+
+
+def _show_version(is_asked: bool) -> None:
+    if is_asked:
+        print(f"arfnet-zoo {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 class _StandardError(logging.Handler):

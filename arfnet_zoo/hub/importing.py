@@ -158,7 +158,8 @@ def _timm(
         found["in_chans"] = (
             preprocessing_of(usual).input_size[0] * stem.shape[1] // first[1].in_channels
         )
-    if size is not None and has_fixed_size(usual):
+    misfits = _misfits(usual, state).get("has another shape for", [])
+    if size is not None and (has_fixed_size(usual) or any("pos_embed" in k for k in misfits)):
         found["img_size"] = size if isinstance(size, int) else tuple(size)[-2:]
     return _with_stored_heads(timm.create_model(name, **found | arguments), state), weights
 
