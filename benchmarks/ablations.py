@@ -22,7 +22,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from arfnet_zoo import class_names, load
+from arfnet_zoo import class_names, load, tune_process
 from arfnet_zoo.adaptation import arfnet, cin, shot
 from arfnet_zoo.adaptation.job import Job
 from arfnet_zoo.data.images import ImageSet, read_images
@@ -97,7 +97,7 @@ def scorer(folder: Path) -> Callable[[shot.Shot, int], dict[str, float]]:
                 stack.enter_context(mock.patch.object(module, "Feed", shared))
             fit = stack.enter_context(mock.patch.object(shot, "fit", wraps=shot.fit))
             job = Job(Network(source, images.preprocessing, runtime), images, names, ())
-            labels = with_options(method, {"freeze": 3}).run(job).after.argmax(1).cpu()
+            labels = method.run(job).after.argmax(1).cpu()
         scores = {"accuracy": 100 * (labels == truth).float().mean().item()}
         if isinstance(method, cin.Cin) and method.cmc_weight and method.ac_weight:
             scores |= triplet_scores(fit.call_args.args[1], truth)
@@ -112,6 +112,7 @@ def main(root: Path, results: Path, epochs: int, seeds: list[int], targets: list
         runs = map(json.loads, results.read_text().splitlines())
         return [run["accuracy"] for run in runs if key.items() <= run.items()]
 
+    tune_process()
     results.touch()
     for target in targets:
         score = scorer(root / target)

@@ -1,6 +1,6 @@
-"""Time and peak memory of the default method's labelling, on synthetic features.
+"""Time and peak memory of the default method after its pass over the images, on synthetic features.
 
-python benchmarks/labelling.py [--count 200000]
+python benchmarks/labelling.py [--count 200000] [--classes 250]
 """
 
 import argparse
@@ -8,35 +8,48 @@ import resource
 import time
 
 import torch
-from arfnet_zoo.adaptation.auto.evidence import Observations, weigh
-from arfnet_zoo.adaptation.auto.graph import Graph
-from arfnet_zoo.adaptation.auto.labelling import label_jointly
+import torch.nn.functional as F
+from pool import HeadOnly, percent_right
+from torch import Tensor
 
-from arfnet_zoo.system.runtime import Runtime
+from arfnet_zoo import tune_process
+from arfnet_zoo.adaptation.auto import Auto
+from arfnet_zoo.adaptation.auto.observing import assemble
+from arfnet_zoo.adaptation.job import Job
+from arfnet_zoo.labelling.heads import Head
+
+# The widths of arfnet50's features and of each default guide's.
+WIDTH, GUIDE_WIDTHS = 2048, {"dinov2": 768, "clip": 1280}
 
 
-def clusters(truth: torch.Tensor, width: int) -> torch.Tensor:
-    features, centres = torch.randn(len(truth), width), torch.randn(int(truth.max()) + 1, width)
+def clusters(truth: Tensor, width: int, dtype: torch.dtype) -> tuple[Tensor, Head]:
+    """Unit-length features around a centre for each class, and a poor head on them."""
+    centres = torch.randn(int(truth.max()) + 1, width)
+    features = torch.empty(len(truth), width, dtype=dtype)
     for rows in torch.arange(len(truth)).split(4096):
-        features[rows] += 0.4 * centres[truth[rows]]
-    return features
+        noise = torch.randn(len(rows), width)
+        features[rows] = F.normalize(noise + 0.4 * centres[truth[rows]]).to(dtype)
+    weight = centres + (width / 50) ** 0.5 * torch.randn_like(centres)
+    return features, Head(weight, torch.zeros(len(centres)))
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--count", type=int, default=200_000)
-    parser.add_argument("--classes", type=int, default=31)
+    parser.add_argument("--classes", type=int, default=250)
     args = parser.parse_args()
-    Runtime.detect()  # The allocator's settings are those of a real job.
+    tune_process()
     torch.manual_seed(0)
-    truth = torch.randint(args.classes, (args.count,))
-    logits = torch.randn(args.count, args.classes) + 2.5 * torch.eye(args.classes)[truth]
-    guides = {"dinov2": clusters(truth, 384), "clip": clusters(truth, 512)}
-    seen = Observations(logits, clusters(truth, 2048), guides)
-    guides["dinov2"] /= guides["dinov2"].norm(dim=1, keepdim=True)
+    truth = torch.arange(args.count) % args.classes
+    features, head = clusters(truth, WIDTH, torch.float32)
+    guided, heads = {}, {}
+    for name, width in GUIDE_WIDTHS.items():
+        guided[name], heads[name] = clusters(truth, width, torch.float16)
+    job = Job(HeadOnly(head), None, list(map(str, range(args.classes))), tuple(guided), heads)
+    pixels = F.pad(torch.randn(args.count, 192), (1, 0), value=50)
 
     started = time.perf_counter()
-    scores = label_jointly(seen.points(), weigh(seen, Graph.of(guides["dinov2"], 10, 0.05)))
-    before, after = ((x.argmax(1) == truth).float().mean() for x in (logits, scores))
+    outcome = Auto(enough_fit=0).conclude(job, assemble(job, features, guided, {}, pixels))
+    before, after = (percent_right(x, truth) for x in (outcome.before, outcome.after))
     gigabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-    print(f"{time.perf_counter() - started:.0f} s, {gigabytes:.1f} GB; {before:.1%} to {after:.1%}")
+    print(f"{time.perf_counter() - started:.0f} s, {gigabytes:.1f} GB; {before:.1f} to {after:.1f}")

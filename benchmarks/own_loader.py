@@ -1,30 +1,43 @@
-"""The same images as a folder and through a user's own shuffled, augmenting DataLoader.
+"""The same images as a folder and through a user's own DataLoaders.
 
-python benchmarks/own_loader.py path/to/office31/webcam
+python benchmarks/own_loader.py path/to/office31/dslr [--loaders evaluation]
 """
 
 import argparse
 from pathlib import Path
 
+from timm.data import create_transform, resolve_model_data_config
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
 
-from arfnet_zoo import adapt, evaluate, load
+from arfnet_zoo import adapt, evaluate, load, tune_process
 
 SOURCE = "arfnet50.office31_amazon"
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path)
-    folder = parser.parse_args().folder
-    config = load(SOURCE).pretrained_cfg
-    steps = [
+
+def targets(folder: Path) -> dict[str, Path | DataLoader]:
+    config = resolve_model_data_config(load(SOURCE))
+    augmenting = [
         transforms.Resize(256),
         transforms.RandomCrop(224),
         transforms.RandomHorizontalFlip(),
         transforms.ToTensor(),
         transforms.Normalize(config["mean"], config["std"]),
     ]
-    loader = DataLoader(datasets.ImageFolder(folder, transforms.Compose(steps)), 32, shuffle=True)
-    for name, target in (("loader", loader), ("folder", folder)):
-        print(f"{name}: {evaluate(adapt(load(SOURCE), target), folder).accuracy:.1%}", flush=True)
+    steps = {"evaluation": create_transform(**config), "augmenting": transforms.Compose(augmenting)}
+    return {"folder": folder} | {
+        name: DataLoader(datasets.ImageFolder(folder, transform), 32, shuffle=True)
+        for name, transform in steps.items()
+    }
+
+
+if __name__ == "__main__":
+    kinds = ("folder", "evaluation", "augmenting")
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--loaders", nargs="+", choices=kinds, default=kinds)
+    args = parser.parse_args()
+    tune_process()
+    for name in args.loaders:
+        adapted = adapt(load(SOURCE), targets(args.folder)[name])
+        print(f"{name}: {evaluate(adapted, args.folder).accuracy:.1%}", flush=True)

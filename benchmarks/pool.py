@@ -191,19 +191,24 @@ class Pool:
         bare = Source(self._pretrained, "trunk", names, None, {})
         labels = self.truth(bare, files)
         head = fit_head(self.features(bare, files), labels, len(names))
-        rows = head_sample(labels, len(names))
-        heads = {
-            name: fit_head(self.guided(name, files)[rows].float(), labels[rows], len(names))
-            for name in DEFAULT_GUIDES
-        }
-        return replace(bare, head=head, guide_heads=heads)
+        return replace(bare, head=head, guide_heads=self._guide_heads(files, labels, len(names)))
 
     def trained(self, key: str, files: Files) -> Source:
         """The model that `train` makes of these files with its defaults."""
         folder = CACHE / "sources" / key
         if not folder.exists():
-            save(train_on_files(load("arfnet50"), {f: f.parent.name for f in files}, 0), folder)
-        return self._saved(key)
+            labelled = {file: file.parent.name for file in files}
+            save(train_on_files(load("arfnet50"), labelled, 0, guides=()), folder)
+        source = self._saved(key)
+        heads = self._guide_heads(files, self.truth(source, files), len(source.names))
+        return replace(source, guide_heads=heads)
+
+    def _guide_heads(self, files: Files, labels: Tensor, classes: int) -> dict[str, Head]:
+        rows = head_sample(labels, classes)
+        return {
+            name: fit_head(self.guided(name, files)[rows].float(), labels[rows], classes)
+            for name in DEFAULT_GUIDES
+        }
 
     def _files(self, domain: str) -> Files:
         """In an order that says nothing of the classes, as the library's does."""

@@ -20,7 +20,7 @@ from clients import send, started
 from workloads import ZOO, copies, photos, run
 
 import arfnet_zoo
-from arfnet_zoo.adaptation import api
+from arfnet_zoo.adaptation import result
 from arfnet_zoo.data.files import find_images
 from arfnet_zoo.inference.predicting import Predictor
 
@@ -46,9 +46,9 @@ def forward(count: int) -> float:
 
 def report(folder: Path, scratch: Path) -> float:
     """The report alone. The first in a process pays for importing t-SNE."""
-    with mock.patch.object(api, "write_report") as held_back:
+    with mock.patch.object(result, "write_report") as held_back:
         arfnet_zoo.adapt(arfnet_zoo.load(MODEL), folder, guides=(), report=scratch / "report.html")
-    return timed(api.write_report, *held_back.call_args.args)
+    return timed(result.write_report, *held_back.call_args.args)
 
 
 def in_python(feature: str, folder: Path, scratch: Path) -> float:
@@ -90,6 +90,7 @@ def cold_starts(image: Path) -> None:
 
 
 def main(args: argparse.Namespace) -> None:
+    arfnet_zoo.tune_process()
     folders = {str(count): copies(args.folder, count) for count in args.counts}
     folders |= {f"{count} photos": photos(args.folder, count) for count in args.photos}
     print("| feature | images | interface | seconds |")

@@ -11,6 +11,7 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 
+from arfnet_zoo import tune_process
 from arfnet_zoo.data.images import read_images
 from arfnet_zoo.data.views import shifted
 from arfnet_zoo.engine.feed import Feed
@@ -57,7 +58,7 @@ if __name__ == "__main__":
     parser.add_argument("--batch", type=int, default=32)
     parser.add_argument("--steps", type=int, default=4)
     args = parser.parse_args()
-    # The plain loop goes first, because ours changes the process's allocator settings.
     slow = plain(args.model, args.batch, args.steps)
+    tune_process()  # As the command does. It cannot be undone, so the plain loop goes first.
     fast = ours(args.model, args.batch, args.steps)
     print(f"plain fp32: {slow:.1f} images/s; ours: {fast:.1f} images/s; {fast / slow:.2f}x")
