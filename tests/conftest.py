@@ -1,5 +1,6 @@
 import copy
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -27,6 +28,8 @@ settings.load_profile("quick")
 # The tests run side by side, and tiny models round the same way everywhere on one thread.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+# A background job ignores Ctrl-C, and so would the commands that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 # Guide heads take real guides and seconds, so only the tests that name their guides fit them.
 training.DEFAULT_GUIDES = ()
 

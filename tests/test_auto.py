@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from timm.data import create_transform
+from timm.data import create_transform, resolve_model_data_config
 from torch.utils.data import DataLoader
 from torchvision.datasets import ImageFolder
 from toys import same_weights, weights, write_domain
@@ -16,7 +16,6 @@ from arfnet_zoo import ZooError, adapt, class_names, evaluate, image_loader, loa
 from arfnet_zoo.adaptation.auto import learning, method
 from arfnet_zoo.inference.evaluating import score
 from arfnet_zoo.labelling.heads import Head
-from arfnet_zoo.models.metadata import preprocessing_of
 
 SKEWS = [(40, 0, 40), (0, 60, 0), (0, 50, 30), (60, 0, 20), (12, 60, 3), (60, 12, 3)]
 
@@ -31,7 +30,7 @@ def test_skewed_folders_do_not_fall_below_the_source(model, tmp_path, counts, sh
 def test_protecting_absent_classes_can_be_turned_off(trained, tmp_path):
     folder = write_domain(tmp_path, shifted=1, counts=(0, 50, 30))
     on, off = (adapt(trained(), folder, guides=(), protect_absent=x) for x in (True, False))
-    assert "1 of the 3 classes" in str(on.adaptation)
+    assert "absent here (1 of 3)" in str(on.adaptation)
     assert not same_weights(on, off)
 
 
@@ -86,7 +85,7 @@ def test_weak_evidence_keeps_the_source_and_says_what_to_do(model, target_folder
     summary = str(adapt(model, target_folder, guides=()).adaptation)
     assert same_weights(model, before)
     assert "The model is unreliable on these images" in summary
-    assert "Label some" in summary
+    assert "arfnet-zoo review" in summary
 
 
 def test_a_model_with_one_label_for_everything_is_not_believed(model, target_folder):
@@ -162,7 +161,7 @@ def test_clip_teaches_arfnet(trained, data, target_folder):
 
 @pytest.mark.usefixtures("online")
 def test_guides_see_a_loader_as_they_see_its_folder(trained, target_folder):
-    transform = create_transform(**vars(preprocessing_of(trained())))
+    transform = create_transform(**resolve_model_data_config(trained()))
     loader = DataLoader(ImageFolder(target_folder, transform), 16)
     first, second = (adapt(trained(), x, guides=["dinov2"]) for x in (target_folder, loader))
     assert first.adaptation.evidence == pytest.approx(second.adaptation.evidence, abs=0.03)

@@ -101,15 +101,15 @@ def test_the_csv_keeps_names_as_text(run, model, target_folder):
 def test_the_report_is_self_contained_and_keeps_names_as_text(trained, tmp_path, name):
     folder = write_domain(tmp_path / "images", shifted=SHIFT[name])
     for path in list(folder.glob("*/*")):
-        path.rename(folder / f"<i>{path.name}")
+        path.rename(folder / f"<u>{path.name}")
     classes = ["<script>alert(1)</script>", '" onload="x', "c"]
     adapt(trained(name), folder, guides=(), classes=classes, report=tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
     for heading in ("groups the images", "Where the model looks", "label changed", "least certain"):
         assert heading in page
     assert "&lt;script&gt;" in page
-    assert "&lt;i&gt;" in page
-    assert not re.search('<script|<i>|" onload|(src|href)="(?!data:)', page)
+    assert "&lt;u&gt;" in page
+    assert not re.search('<script|<u>|" onload|(src|href)="(?!data:)', page)
 
 
 @pytest.mark.usefixtures("online")

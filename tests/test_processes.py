@@ -39,7 +39,7 @@ def test_the_commands(run, saved, source_folder, target_folder):
     printed = torchrun(
         *zoo, "train", saved, source_folder, "-o", "source", "--epochs", 1, "--guides", "none"
     )
-    assert printed == "Saved a model of 3 classes in source\n"
+    assert printed == "Saved a model of 3 classes in source: 'blue', 'green', 'red'\n"
     assert evaluate(load("source"), source_folder).accuracy == 1
 
     printed = torchrun(*zoo, "adapt", saved, images, "-o", "out", "--method", "arfnet")
