@@ -29,7 +29,7 @@ class Labelling:
     """
 
     blank_spread: float = 2.0
-    copy_similarity: float = 0.87
+    copy_similarity: float = 0.91
     dimensions: int = 128
     neighbours: int = 10
     link_width: float = 0.15
@@ -64,9 +64,9 @@ class Teaching:
     protect_absent: bool = True
     temperature: float = 8.0
     head_decay: float = 1e-3
-    absent_decay: float = 1e-2
+    absent_decay: float = 2e-2
     absent_margin: float = 10.0
-    replay_weight: float = 4.0
+    replay_weight: float = 16.0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -109,13 +109,15 @@ class Auto(Schedule, Labelling, Teaching, Spreading):
 
     def _weigh_evidence(self, distinct: Distinct, prior: Prior) -> tuple[bool, list[str]]:
         """Whether the prior is consistent enough to learn from, and any doubt about it."""
-        labels = prior.log_probabilities().argmax(1)
-        agreement = distinct.graph.agreement(labels)
+        agreement = distinct.graph.agreement(prior.log_probabilities().argmax(1))
         # Heads on other features make other mistakes, so their mixture needs less proof.
         has_heads = any(vote.kind == "head" for vote in prior.votes)
         is_enough = agreement >= self.least_agreement / (2 if has_heads else 1)
-        # The few other labels could as well be variety within that one class.
-        if round(effective_classes(labels)) == 1 and not (has_heads and is_enough):
+        # The few other labels could as well be variety within that one class. They are counted
+        # before any shift is removed, since that would itself pull such a class apart.
+        plain = combine(distinct.predictors, distinct.graph, replace(self, first_shift=0))
+        variety = effective_classes(plain.log_probabilities().argmax(1))
+        if round(variety) == 1 and not (has_heads and is_enough):
             return False, [explaining.ONE_LABEL]
         if not is_enough:
             return False, [explaining.UNRELIABLE]
