@@ -2,8 +2,9 @@
 
 python benchmarks/families.py [FAMILY...]
 
-A line is printed for each family as it ends. A pass means that adapting changed the weights, and
-that the reloaded model has those weights and gives the probabilities that timm's forward pass does.
+A line is printed for each family as it ends. A pass means that the default method, given labels,
+and then SHOT each changed the weights, and that the reloaded model has those weights and gives the
+probabilities that timm's forward pass does.
 """
 
 import re
@@ -24,7 +25,7 @@ from arfnet_zoo.models.metadata import has_fixed_size, preprocessing_of
 from arfnet_zoo.system.runtime import Runtime
 
 SIZES = "test|zepto|atto|femto|pico|nano|xxs|xxtiny|xs|tiny|_ti|_t\\d?$|b0|a0|s0|m0|small|_s|base"
-SIDES = (64, 96, 128)
+SIDES = (64, 96, 128, 84)
 CANDIDATES = 4
 
 
@@ -67,9 +68,11 @@ def outcome(name, images):
         Network(model, preprocessing_of(model), Runtime.detect())
     except ZooError as error:
         return "refused", str(error)
-    before = [parameter.clone() for parameter in model.parameters()]
-    adapt(model, images, method="shot", epochs=1)
-    assert not all(map(torch.equal, before, model.parameters())), "no weight changed"
+    labels = {path: str(number % 3) for number, path in enumerate(images)}
+    for method, options in ("auto", {"labels": labels, "enough_fit": 0}), ("shot", {}):
+        before = [parameter.clone() for parameter in model.parameters()]
+        adapt(model, images, method=method, guides=(), epochs=1, **options)
+        assert not all(map(torch.equal, before, model.parameters())), f"{method} changed nothing"
     with tempfile.TemporaryDirectory() as folder:
         loaded = load(save(model, Path(folder, "model")))
         assert all(map(torch.equal, loaded.parameters(), model.parameters())), "other weights"
@@ -82,12 +85,12 @@ def outcome(name, images):
     return "pass", f"{preprocessing_of(model).size[0]} px"
 
 
-def main():
+def main(folder):
     chance = np.random.default_rng(0)
     colours = 60 + 120 * np.eye(3)[np.arange(6) % 3]
-    images = [
-        Image.fromarray((c + chance.uniform(0, 60, (64, 64, 3))).astype("u1")) for c in colours
-    ]
+    images = [Path(folder, f"{number}.png") for number in range(len(colours))]
+    for path, colour in zip(images, colours, strict=True):
+        Image.fromarray((colour + chance.uniform(0, 60, (64, 64, 3))).astype("u1")).save(path)
     own = {"arfnet"}
     families = sys.argv[1:] or [f for f in timm.list_modules() if f not in own]
     counts = Counter()
@@ -109,4 +112,5 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as scratch:
+        main(scratch)

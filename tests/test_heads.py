@@ -210,7 +210,7 @@ def test_heads_of_different_widths_are_refitted_as_one():
 
 
 @pytest.mark.parametrize(
-    "name", ["crossvit_tiny_240", "levit_128s", "test_nfnet", "swiftformer_xs", "test_mambaout"]
+    "name", ["crossvit_tiny_240", "levit_128s", "test_nfnet", "swiftformer_xs", "repvit_m0_9"]
 )
 def test_a_handful_of_timm_families(name, few, tmp_path):
     sized = {"img_size": 64} if name.startswith(("crossvit", "levit", "swift")) else {}

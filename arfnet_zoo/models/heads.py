@@ -47,6 +47,8 @@ def output_layers(model: Any) -> list[Layer]:
     if hasattr(model, "get_classifier"):
         heads = model.get_classifier()
         heads = heads if isinstance(heads, tuple | list | nn.ModuleList) else [heads]
+    elif hasattr(model, "head_dist"):  # RepViT's classifier holds its distillation head.
+        heads = [model.head, model.head_dist]
     elif is_transformers(model):
         heads = [m for name, m in model.named_children() if "classifier" in name or "head" in name]
     else:
