@@ -1,6 +1,7 @@
 """Arrays, bytes, pairs, data sets and loaders give what the same files give."""
 
 import shutil
+from types import SimpleNamespace
 
 import datasets
 import numpy as np
@@ -134,6 +135,12 @@ def test_numbers_keep_their_order(files):
     assert class_names(model) == [str(number) for number in range(1, 13)]
     right = [p.label == str(p.position + 1) for p in predict(model, files)]
     assert evaluate(model, pairs).accuracy == np.mean(right) > 0.5
+
+
+def test_a_notebook_shows_an_adaptation_in_words(model, files):
+    record, shown = adapt(model, files, guides=()).adaptation, []
+    record._repr_pretty_(SimpleNamespace(text=shown.append), False)
+    assert "on 12 images" in shown[0]
 
 
 def test_adapt_never_reads_labels(trained, files):

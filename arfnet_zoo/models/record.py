@@ -91,6 +91,10 @@ class Adaptation:
             lines += [f"Earlier adaptation {number}:", *(f"  {line}" for line in past._lines())]
         return "\n".join(map(printable, lines))
 
+    def _repr_pretty_(self, printer: Any, _cycle: bool) -> None:
+        """A notebook shows the plain words."""
+        printer.text(str(self))
+
     def _lines(self) -> list[str]:
         guides = f"guides: {', '.join(self.guides)}" if self.guides else "no guides"
         skipped = f" ({self.skipped} more were unreadable and skipped)" if self.skipped else ""
