@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 from toys import logits, same_weights, tiny, weights
 
-from arfnet_zoo import ZooError, adapt, class_names, import_model, load, save
+from arfnet_zoo import ZooError, __version__, adapt, class_names, import_model, load, save
 from arfnet_zoo.models.metadata import preprocessing_of
 
 NAME = "test_resnet"
@@ -171,6 +171,10 @@ def test_a_damaged_file_is_called_so(state, tmp_path, spoil):
 def test_a_mistyped_architecture_gets_the_nearest(tmp_path):
     with pytest.raises(ZooError, match="did you mean 'resnet18'"):
         import_model(tmp_path / "best.pth", "resnet-18")
+
+
+def test_the_version(run):
+    assert run("--version") == f"arfnet-zoo {__version__}\n"
 
 
 def test_the_command(state, run, tmp_path):

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -33,6 +33,9 @@ VERBS = (
     "publish",
     "benchmark",
 )
+
+# Typer exports only this subclass of the error for an unknown or missing option.
+_UsageError: Any = typer.BadParameter.__base__
 
 app = typer.Typer(
     help="Adapt image classifiers to unlabelled images of a new kind.",
@@ -80,7 +83,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
         with safe_streams(), explain_full_gpu():
             # On Windows, Typer expands wildcards only if it reads the command line itself.
             status = app(arguments, prog_name="arfnet-zoo", standalone_mode=False)
-    except typer.TyperException as error:
+    except _UsageError as error:
         _fail(f"{error.format_message()} See --help.", 2)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
