@@ -4,6 +4,7 @@ from arfnet_zoo.adaptation import adapt, suggest
 from arfnet_zoo.engine.resuming import resumable
 from arfnet_zoo.exporting import Export, export
 from arfnet_zoo.hub import import_model, load, publish, save
+from arfnet_zoo.inference.drift import Drift
 from arfnet_zoo.inference.evaluating import evaluate
 from arfnet_zoo.inference.evaluation import Evaluation
 from arfnet_zoo.inference.predicting import Prediction, image_loader, predict
@@ -18,6 +19,7 @@ __version__ = "0.2.0"
 
 __all__ = [
     "Adaptation",
+    "Drift",
     "Evaluation",
     "Export",
     "Prediction",

@@ -21,12 +21,13 @@ from torch import Tensor, nn
 
 from arfnet_zoo import load, save, tune_process
 from arfnet_zoo.adaptation.auto import Auto
-from arfnet_zoo.adaptation.auto.observing import assemble, model_features, pixel_summaries
+from arfnet_zoo.adaptation.auto.observing import assemble, model_features
 from arfnet_zoo.adaptation.job import Job, Outcome
 from arfnet_zoo.data.files import find_images
 from arfnet_zoo.data.images import ImageSet, read_images
 from arfnet_zoo.data.preprocessing import Preprocessing
 from arfnet_zoo.engine.network import Network
+from arfnet_zoo.engine.pixels import pixel_summaries
 from arfnet_zoo.guides.features import image_features, name_embeddings
 from arfnet_zoo.guides.heads import guide_heads, head_sample
 from arfnet_zoo.guides.registry import DEFAULT_GUIDES, GUIDES

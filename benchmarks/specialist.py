@@ -33,6 +33,7 @@ ABLATIONS = {
     "the least agreement": {"least_agreement": 0},
     "the test against neutral names": {"name_lead": 0},
     "grouping near-copies": {"copy_similarity": 1.1},
+    "leaving out strays": {"stray_distance": 1e6},
     "protecting absent classes": {"protect_absent": False},
 }
 

@@ -40,8 +40,8 @@ def forward(count: int) -> float:
     predictor = Predictor(arfnet_zoo.load(MODEL))
     frames = torch.randint(256, (min(count, 256), 256, 256, 3), dtype=torch.uint8)
     batches = frames.split(predictor.batch_size)
-    predictor.probabilities(batches[0])
-    return sum(timed(predictor.probabilities, batch) for batch in batches) * count / len(frames)
+    predictor.classify(batches[0])
+    return sum(timed(predictor.classify, batch) for batch in batches) * count / len(frames)
 
 
 def report(folder: Path, scratch: Path) -> float:

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from arfnet_zoo.inference.predicting import Classified
+
 from .metrics import Metrics
 from .served import Served
 
@@ -19,7 +21,7 @@ Result = TypeVar("Result")
 class _Waiting:
     served: Served
     frame: Tensor
-    answer: asyncio.Future[Tensor]
+    answer: asyncio.Future[Classified]
 
 
 class Batcher:
@@ -31,8 +33,7 @@ class Batcher:
         self._waiting: list[_Waiting] = []
         self._drain: asyncio.Task[None] | None = None
 
-    async def classify(self, served: Served, frame: Tensor) -> Tensor:
-        """The `[K]` probabilities of one frame."""
+    async def classify(self, served: Served, frame: Tensor) -> Classified:
         waiting = _Waiting(served, frame, asyncio.get_running_loop().create_future())
         self._waiting.append(waiting)
         if self._drain is None or self._drain.done():
@@ -55,7 +56,7 @@ class Batcher:
             self._waiting = [waiting for waiting in self._waiting if waiting not in batch]
             self._metrics.batch_images.labels(served.name).observe(len(batch))
             try:
-                rows = await self.run(_probabilities, served, [waiting.frame for waiting in batch])
+                rows = await self.run(_classify, served, [waiting.frame for waiting in batch])
                 for waiting, row in zip(batch, rows, strict=True):
                     if not waiting.answer.done():
                         waiting.answer.set_result(row)
@@ -65,5 +66,5 @@ class Batcher:
                         waiting.answer.set_exception(error)
 
 
-def _probabilities(served: Served, frames: list[Tensor]) -> Tensor:
-    return served.predictor.probabilities(torch.stack(frames))
+def _classify(served: Served, frames: list[Tensor]) -> list[Classified]:
+    return served.predictor.classify(torch.stack(frames))

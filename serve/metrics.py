@@ -1,6 +1,7 @@
 """Prometheus metrics. No label holds anything that a client chose."""
 
 import time
+from collections import deque
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -9,6 +10,7 @@ from .schemas import ModelInfo
 
 # Each class is a time series, and a model may have tens of thousands.
 _MOST_CLASSES, _OTHER_CLASSES = 100, "(other)"
+_RECENT = 200
 _SCORE_BUCKETS = 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.95, 0.99
 
 
@@ -46,7 +48,19 @@ class Metrics:
             buckets=_SCORE_BUCKETS,
             registry=registry,
         )
+        self._unfamiliar = Counter(
+            "arfnet_zoo_unfamiliar", "Images flagged as unfamiliar.", ["model"], registry=registry
+        )
+        self._gauges = {
+            name: Gauge(f"arfnet_zoo_{name}", meaning, ["model"], registry=registry)
+            for name, meaning in {
+                "recent_images": f"Images since the model was loaded, up to {_RECENT}.",
+                "unfamiliar_share": "The share of the recent images that was flagged.",
+                "recorded_unfamiliar_share": "The share of the model's own images that it flags.",
+            }.items()
+        }
         self._counted: dict[str, set[str]] = {}
+        self._flags: dict[str, deque[bool]] = {}
 
     def introduce(self, model: ModelInfo) -> None:
         """Start a model's series at zero, or carry on those that suit its replacement."""
@@ -58,6 +72,25 @@ class Metrics:
         self._counted[model.name] = classes if len(classes) <= _MOST_CLASSES else before & classes
         for label in self._counted[model.name]:
             self._predictions.labels(model.name, label)
+        self._restart_flags(model.name, model.recorded_unfamiliar_share)
+
+    def _restart_flags(self, name: str, recorded: float | None) -> None:
+        """What was unfamiliar to the last model says nothing of its replacement."""
+        if self._flags.pop(name, None) is not None:
+            for gauge in self._gauges.values():
+                gauge.remove(name)
+        if recorded is not None:
+            self._flags[name] = deque(maxlen=_RECENT)
+            for series in (self._unfamiliar, *self._gauges.values()):
+                series.labels(name)
+            self._gauges["recorded_unfamiliar_share"].labels(name).set(recorded)
+
+    def count_flag(self, name: str, unfamiliar: bool) -> None:
+        flags = self._flags[name]
+        flags.append(unfamiliar)
+        self._unfamiliar.labels(name).inc(unfamiliar)
+        self._gauges["recent_images"].labels(name).set(len(flags))
+        self._gauges["unfamiliar_share"].labels(name).set(sum(flags) / len(flags))
 
     def count(self, name: str, label: str, score: float) -> None:
         """Of a long list of classes, those predicted first get a series of their own."""

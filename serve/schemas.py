@@ -20,6 +20,11 @@ class JsonBody(BaseModel):
 class Score(BaseModel):
     label: str
     score: float
+    unfamiliar: bool | None = Field(
+        None,
+        description="Whether the image is unlike the model's own. The same in all of its scores, "
+        "and absent if the model has no record of its images.",
+    )
 
 
 class Problem(BaseModel):
@@ -46,6 +51,9 @@ class ModelInfo(BaseModel):
     classes: list[str]
     input_size: list[int]
     adapted: bool | None = Field(description="Unknown for an export.")
+    recorded_unfamiliar_share: float | None = Field(
+        description="The share of its own images that it flags; null if it has no record of them."
+    )
 
 
 class Status(BaseModel):

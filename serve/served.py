@@ -29,7 +29,7 @@ class Served:
         # Kernels are prepared anew for each batch size, so only these few are ever run.
         self.batch_sizes = [2**n for n in range(self.predictor.batch_size.bit_length())]
         exported = isinstance(model, ExportedModel)
-        record = getattr(model, "adaptation", None)
+        record, averages = getattr(model, "adaptation", None), self.predictor.averages
         own = "bf16" if self.predictor.runtime.dtype == torch.bfloat16 else "fp32"
         self.info = ModelInfo(
             name=name,
@@ -39,11 +39,12 @@ class Served:
             classes=self.predictor.names,
             input_size=list(self.predictor.preprocessing.input_size),
             adapted=None if exported else bool(record and not record.kept_source),
+            recorded_unfamiliar_share=float(averages.unfamiliar_share) if averages else None,
         )
 
     def warm_up(self, batch_size: int) -> None:
         blank = torch.zeros(batch_size, *self.predictor.preprocessing.size, 3, dtype=torch.uint8)
-        if not self.predictor.probabilities(blank).isfinite().all():
+        if not self.predictor.classify(blank)[0].probabilities.isfinite().all():
             raise ZooError("The model's scores are not numbers; its weights are damaged.")
 
     def pictures(self, frame: Tensor, label: int) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from starlette.responses import JSONResponse
 from torch import Tensor, nn
 
 from arfnet_zoo.data.reader import decoding_threads
+from arfnet_zoo.inference.predicting import Classified
 from arfnet_zoo.system.errors import ImageError, ImageTooLargeError, ZooError, first_line, listing
 from arfnet_zoo.system.progress import log
 
@@ -29,7 +30,7 @@ Task = Callable[[Served, Upload, int], Awaitable[Any]]
 
 class _Classified(NamedTuple):
     frame: Tensor
-    probabilities: Tensor
+    answer: Classified
 
 
 class Service:
@@ -97,7 +98,7 @@ class Service:
         answers = [
             {"error": str(result), "status": result.status}
             if isinstance(result, Refusal)
-            else _scores(served, result.probabilities, top_k)
+            else _scores(served, result.answer, top_k)
             for result in await self._classify(served, upload.images)
         ]
         return answers if upload.many else answers[0]
@@ -105,9 +106,11 @@ class Service:
     async def explain(self, served: Served, upload: Upload, top_k: int) -> Any:
         if len(upload.images) > 1:
             raise Refusal(413, "Only one image can be explained in a request.")
-        ((frame, probabilities),) = await self._classify(served, upload.images)
-        pictures = await self._batcher.run(served.pictures, frame, int(probabilities.argmax()))
-        return {"predictions": _scores(served, probabilities, top_k), **pictures}
+        ((frame, answer),) = await self._classify(served, upload.images)
+        pictures = await self._batcher.run(
+            served.pictures, frame, int(answer.probabilities.argmax())
+        )
+        return {"predictions": _scores(served, answer, top_k), **pictures}
 
     async def _classify(self, served: Served, images: list[bytes]) -> list[Any]:
         """A `_Classified` or a `Refusal` for each image. If all are refused, so is the request."""
@@ -116,9 +119,12 @@ class Service:
             frame = await asyncio.wrap_future(self._decoders.submit(self._decode, served, image))
             if isinstance(frame, Refusal):
                 return frame
-            probabilities = await self._batcher.classify(served, frame)
-            self.metrics.count(served.name, *served.predictor.top(probabilities, 1)[0])
-            return _Classified(frame, probabilities)
+            answer = await self._batcher.classify(served, frame)
+            ((label, score),) = served.predictor.top(answer.probabilities, 1)
+            self.metrics.count(served.name, label, score)
+            if answer.unfamiliar is not None and served is self.models[served.name]:
+                self.metrics.count_flag(served.name, answer.unfamiliar)
+            return _Classified(frame, answer)
 
         results: list[Any] = await asyncio.gather(*map(one, images))
         if all(isinstance(result, Refusal) for result in results):
@@ -137,6 +143,8 @@ class Service:
             return Refusal(status, f"Cannot read the image: {error}.")
 
 
-def _scores(served: Served, probabilities: Tensor, top_k: int) -> list[dict[str, Any]]:
-    top = served.predictor.top(probabilities, top_k)
-    return [{"label": label, "score": score} for label, score in top]
+def _scores(served: Served, answer: Classified, top_k: int) -> list[dict[str, Any]]:
+    """The flag goes beside each score, since Hugging Face's clients expect a plain list."""
+    top = served.predictor.top(answer.probabilities, top_k)
+    flag = {} if answer.unfamiliar is None else {"unfamiliar": answer.unfamiliar}
+    return [{"label": label, "score": score, **flag} for label, score in top]

@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 from stand_in_hub import StandInHub
-from toys import CLASSES, tiny, write_domain
+from toys import CLASSES, tiny, write_domain, write_strays
 
 from arfnet_zoo import export, save, train
 from arfnet_zoo.cli import main
@@ -36,7 +36,7 @@ training.DEFAULT_GUIDES = ()
 
 def pytest_collection_modifyitems(items):
     """The demo is by far the longest test, so it starts first and the rest run beside it."""
-    items.sort(key=lambda item: item.name != "test_the_demo_gains_ten_points")
+    items.sort(key=lambda item: item.name != "test_the_demo_gains_with_and_without_labels")
 
 
 @pytest.fixture(scope="session")
@@ -65,6 +65,11 @@ def source_folder(tmp_path_factory):
 @pytest.fixture(scope="session")
 def target_folder(tmp_path_factory):
     return write_domain(tmp_path_factory.mktemp("target"), shifted=True)
+
+
+@pytest.fixture(scope="session")
+def stray_folder(tmp_path_factory):
+    return write_strays(tmp_path_factory.mktemp("strays"))
 
 
 @pytest.fixture(scope="session")

@@ -113,9 +113,10 @@ def test_the_report_is_self_contained_and_keeps_names_as_text(trained, tmp_path,
 
 
 @pytest.mark.usefixtures("online")
-def test_the_demo_gains_ten_points(run):
-    before, after = map(float, re.findall(r"digits (?:before|after): +([\d.]+)%", run("demo")))
-    assert after >= before + 10
+def test_the_demo_gains_with_and_without_labels(run):
+    source, unaided, taught = map(float, re.findall(r"  with .*: +([\d.]+)%", run("demo")))
+    assert unaided >= source + 5
+    assert taught >= 90
 
 
 @pytest.mark.usefixtures("online")

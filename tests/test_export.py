@@ -18,7 +18,7 @@ def test_the_file_stands_alone_with_any_batch(exported, model):
     session = onnxruntime.InferenceSession(exported)
     for count in (1, 5):
         batch = torch.randn(count, 3, SIDE, SIDE, generator=torch.Generator().manual_seed(count))
-        (logits,) = session.run(["logits"], {"images": batch.numpy()})
+        (logits,) = session.run(None, {"images": batch.numpy()})
         torch.testing.assert_close(torch.from_numpy(logits), model(batch), atol=1e-3, rtol=1e-3)
     facts = json.loads(session.get_modelmeta().custom_metadata_map["arfnet_zoo"])
     assert facts["label_names"] == ["blue", "green", "red"]
@@ -31,11 +31,15 @@ def test_the_file_holds_no_path(exported):
     assert str(Path(__file__).parents[1]).encode() not in exported.read_bytes()
 
 
-def test_it_predicts_as_the_model_does(run, exported, model, target_folder, monkeypatch):
+def test_it_predicts_as_the_model_does(
+    run, exported, model, source_folder, target_folder, monkeypatch
+):
     monkeypatch.setenv("ARFNET_ZOO_PRECISION", "fp32")
     ours, theirs = predict(load(exported), target_folder), predict(model, target_folder)
     assert [p.label for p in ours] == [p.label for p in theirs]
     assert [p.score for p in ours] == pytest.approx([p.score for p in theirs], abs=1e-3)
+    assert [p.unfamiliar for p in ours] == [p.unfamiliar for p in theirs]
+    assert {p.unfamiliar for p in predict(load(exported), source_folder)} == {True, False}
     measured = json.loads(run("evaluate", exported, target_folder, "--json"))
     assert measured["accuracy"] == evaluate(model, target_folder).accuracy
     assert len(run("predict", exported, target_folder).splitlines()) == 73
@@ -44,12 +48,21 @@ def test_it_predicts_as_the_model_does(run, exported, model, target_folder, monk
 @pytest.mark.parametrize(
     ("name", "operation"), [("arfnet50", "QuantizeLinear"), ("arfnet_clip_b32", "MatMulInteger")]
 )
-def test_int8(run, trained, source_folder, name, operation):
+def test_int8(run, trained, source_folder, stray_folder, name, operation):
     save(trained(name), "source")
     printed = run("export", "source", "-o", "small.onnx", "--int8", source_folder)
     assert "100.0% of 48 images" in printed
     assert operation in {node.op_type for node in onnx.load("small.onnx").graph.node}
-    assert evaluate(load("small.onnx"), source_folder).accuracy == 1
+    result = evaluate(load("small.onnx"), source_folder, unknowns=stray_folder)
+    assert (result.accuracy, result.caught) == (1, 12)
+    assert result.unfamiliar <= 7
+    assert [output.name for output in onnx.load("small.onnx").graph.output] == ["logits"]
+
+
+def test_the_averages_can_be_left_out(run, saved, stray_folder):
+    run("export", saved, "-o", "bare.onnx", "--no-averages")
+    assert [entry.key for entry in onnx.load("bare.onnx").metadata_props] == ["arfnet_zoo"]
+    assert predict(load("bare.onnx"), stray_folder)[0].unfamiliar is None
 
 
 def test_int8_that_falls_short_is_not_written(model, source_folder, tmp_path, monkeypatch):

@@ -8,7 +8,7 @@ import pytest
 import torch
 from toys import python
 
-from arfnet_zoo import evaluate, load, save
+from arfnet_zoo import evaluate, load, predict, save
 
 ENVIRONMENT = os.environ | {"ARFNET_ZOO_DEVICE": "cpu"}
 TORCHRUN = "-m torch.distributed.run --nproc-per-node 2 --rdzv-backend c10d"
@@ -46,6 +46,9 @@ def test_the_commands(run, saved, source_folder, target_folder):
     assert printed.count("on 71 images (1 more were unreadable") == 1
     assert evaluate(load("out"), images).accuracy > evaluate(load(saved), images).accuracy
     assert "label changed" in Path("out.report.html").read_text()
+
+    for name, folder in (("source", source_folder), ("out", images)):
+        assert predict(load(name), folder).drift.unfamiliar_share < 0.1
 
     assert torchrun(*zoo, "predict", "out", images, "-o", "two.csv") == ""
     together, alone = Path("two.csv").read_text(), run("predict", "out", images)

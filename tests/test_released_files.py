@@ -16,6 +16,7 @@ def test_predictions_are_unchanged(name, monkeypatch):
     expected = json.loads((FILES / "scores.json").read_bytes())[name]
     scores = {p.path.name: dict(p.top) for p in predict(load(FILES / name), FILES / "images")}
     assert scores == {image: pytest.approx(top, abs=1e-4) for image, top in expected.items()}
+    assert predict(load(FILES / name), FILES / "images")[0].unfamiliar is None
 
 
 def test_the_adaptation_record_is_read_and_saved_again(tmp_path):

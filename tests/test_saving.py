@@ -144,24 +144,27 @@ def attempt(action, *args, **kwargs):
 """
 
 
-def test_publishing_and_loading_back(model, saved, hub):
+def test_publishing_and_loading_back(model, saved, hub, stray_folder):
     hub.add("me/open", {"README.md": b"mine"})
     lines = hub.run(f"""{ATTEMPT}
+import arfnet_zoo
 model = load({str(saved)!r})
 attempt(publish, model, "me/toy")
 attempt(publish, model, "me/toy")
-attempt(publish, model, "me/toy", overwrite=True)
+attempt(publish, model, "me/toy", averages=False, overwrite=True)
 attempt(publish, model, "me/open", overwrite=True)
 attempt(publish, model, "me/shared", private=False)
 attempt(load, "hf-hub:me/nothing")
 for back in load("hf-hub:me/toy"), timm.create_model("hf-hub:me/toy", pretrained=True):
     print(back.fc.bias.tolist(), class_names(back))
+for name in "toy", "shared":
+    print(arfnet_zoo.predict(load("hf-hub:me/" + name), {str(stray_folder)!r})[0].unfamiliar)
 """).splitlines()
     assert lines[0] == lines[2] == f"{hub.url}/me/toy"
     assert "--overwrite" in lines[1]
     assert "is public" in lines[3]
     assert "has no me/nothing" in lines[5]
-    assert lines[6:] == [f"{model.fc.bias.tolist()} {class_names(model)}"] * 2
+    assert lines[6:] == [f"{model.fc.bias.tolist()} {class_names(model)}"] * 2 + ["None", "True"]
     private = {name: repository["private"] for name, repository in hub.repositories.items()}
     assert private == {"me/open": False, "me/toy": True, "me/shared": False}
     assert hub.repositories["me/open"]["files"] == {"README.md": b"mine"}

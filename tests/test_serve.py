@@ -57,7 +57,7 @@ def png(side):
 
 def test_every_form_gives_the_library_answer(server, paths):
     path, post = paths[1], server.client.post
-    expected = predict(server.source, path, top_k=2)[0].top
+    (expected,) = predict(server.source, path, top_k=2)
     for response in (
         post("/predict?top_k=2", content=path.read_bytes()),
         post("/predict", files={"any": path.read_bytes()}, data={"top_k": "2"}),
@@ -66,7 +66,8 @@ def test_every_form_gives_the_library_answer(server, paths):
         post("/models/model/predict?top_k=2", content=path.read_bytes()),
     ):
         assert response.json() == [
-            {"label": label, "score": pytest.approx(score, abs=0.02)} for label, score in expected
+            {"label": label, "score": pytest.approx(score, abs=0.02), "unfamiliar": False}
+            for label, score in expected.top
         ]
 
 
@@ -146,11 +147,12 @@ def test_models_health_and_metrics(server):
 
 
 @pytest.mark.parametrize("top_k", [None, 2])
-def test_the_hugging_face_client(server, paths, top_k):
+def test_the_hugging_face_client(server, paths, stray_folder, top_k):
     client = InferenceClient(model=f"{server.url}/predict", token="hf_private")
     for image in (paths[1], paths[1].read_bytes()):
         answer = client.image_classification(image, top_k=top_k)
         assert (answer[0].label, len(answer)) == ("green", top_k or 3)
+    assert client.image_classification(stray_folder / "stray-0.png")[0]["unfamiliar"] is True
     assert "hf_private" not in server.log.read_text()
 
 

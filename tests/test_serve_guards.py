@@ -110,7 +110,7 @@ def test_every_error_has_one_form(model, monkeypatch):
     with in_thread(create_app({"m": model})) as server:
         wait_for(lambda: server.client.get("/ready").status_code == 200)
         responses = [server.client.get("/nowhere"), server.client.get("/predict")]
-        monkeypatch.setattr(Predictor, "probabilities", lambda *_: 1 / 0)
+        monkeypatch.setattr(Predictor, "classify", lambda *_: 1 / 0)
         responses.append(server.client.post("/predict", content=picture()))
         assert [(r.status_code, list(r.json())) for r in responses] == [
             (status, ["error"]) for status in (404, 405, 500)

@@ -74,6 +74,14 @@ def test_models_side_by_side(page, model, adapted, exported, photos, tmp_path):
     assert all(url.startswith((server.url, "data:")) for url in requested)
 
 
+def test_an_unfamiliar_image_gets_a_warning(page, server, photos, stray_folder):
+    page.goto(server.url)
+    choose(page, [photos[0], stray_folder / "stray-0.png"])
+    usual, odd = page.locator("section").all()
+    expect(odd.locator(".unfamiliar")).to_contain_text(["do not trust"] * 2)
+    expect(usual.locator("article").first.locator(".unfamiliar")).to_have_count(0)
+
+
 def test_a_wrong_key_is_refused_aloud_and_photos_are_kept(page, model, photos):
     with in_thread(create_app({"m": model}, api_key="s3cret")) as server:
         page.goto(server.url)

@@ -19,14 +19,14 @@ class Gate(threading.Event):
 
 @pytest.fixture
 def gate(monkeypatch):
-    gate, probabilities = Gate(), Predictor.probabilities
+    gate, probabilities = Gate(), Predictor.classify
 
     def held(predictor, frames):
         gate.batches.append(len(frames))
         assert gate.wait(60)
         return probabilities(predictor, frames)
 
-    monkeypatch.setattr(Predictor, "probabilities", held)
+    monkeypatch.setattr(Predictor, "classify", held)
     yield gate
     gate.set()
 

@@ -19,6 +19,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from safetensors.torch import load_file, save_file
 
 from arfnet_zoo import configure, load, save
+from arfnet_zoo.inference.familiarity import set_averages
 from arfnet_zoo.serve import listening, watching
 
 
@@ -142,6 +143,21 @@ def test_metrics_count_classes_and_scores(model, image):
         assert counts == {"blue": 0, "green": 0, "red": 2}
         total = samples(server, "arfnet_zoo_score_sum", "model")["grün"]
         assert total == pytest.approx(2 * response.json()[0][0]["score"], abs=0.02)
+
+
+def test_the_unfamiliar_share_starts_afresh_with_each_model(model, saved, image, stray_folder):
+    def flags():
+        names = "unfamiliar_total", "recent_images", "unfamiliar_share", "recorded_unfamiliar_share"
+        return [samples(server, f"arfnet_zoo_{name}", "model").get("m") for name in names]
+
+    stray = (stray_folder / "stray-0.png").read_bytes()
+    with watched(saved) as server:
+        server.client.post("/predict", files=[("file", x) for x in (image, stray, stray, stray)])
+        assert flags() == [3, 4, 0.75, pytest.approx(0.05, abs=0.02)]
+        set_averages(model, None)
+        save(model, saved, overwrite=True)
+        wait_for(lambda: flags() == [3, None, None, None])
+        assert set(server.client.post("/predict", content=stray).json()[0]) == {"label", "score"}
 
 
 def test_long_and_changing_lists_of_classes_make_few_series(model):

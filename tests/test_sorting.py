@@ -17,7 +17,7 @@ def contents(folder):
 
 def test_details_add_the_runner_up(run, saved, model, target_folder):
     rows = list(csv.DictReader(io.StringIO(run("predict", saved, target_folder, "--details"))))
-    assert list(rows[0]) == ["path", "label", "score", "runner_up", "runner_up_score"]
+    assert list(rows[0]) == ["path", "label", "score", "runner_up", "runner_up_score", "unfamiliar"]
     for row, prediction in zip(rows, predict(model, target_folder), strict=True):
         assert (row["runner_up"], float(row["runner_up_score"])) == pytest.approx(
             prediction.top[1], abs=1e-5

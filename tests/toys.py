@@ -52,6 +52,16 @@ def write_domain(folder, *, shifted, counts=(24, 24, 24)):
     return folder
 
 
+def write_strays(folder, count=12):
+    """Coarse random patterns, which are like no class."""
+    chance = np.random.default_rng(2)
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in range(count):
+        image = Image.fromarray(255 * chance.integers(0, 2, (10, 10, 3), np.uint8))
+        image.resize((40, 40), Image.Resampling.NEAREST).save(folder / f"stray-{number}.png")
+    return folder
+
+
 def weights(model):
     return {key: value.clone() for key, value in model.state_dict().items()}
 

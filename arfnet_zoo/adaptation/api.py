@@ -20,6 +20,7 @@ from arfnet_zoo.data.labels import Labels, read_labels
 from arfnet_zoo.data.names import Classes
 from arfnet_zoo.guides.registry import choose_guides
 from arfnet_zoo.hub.loading import origin
+from arfnet_zoo.labelling.averages import Familiarity
 from arfnet_zoo.models.attachments import attach, attached
 from arfnet_zoo.models.learned import remember, unlearned
 from arfnet_zoo.models.metadata import (
@@ -45,6 +46,8 @@ def adapt(
     check: Labels | None = None,
     report: PathLike | None = None,
     subject: Subject | None = None,
+    averages: bool = True,
+    false_alarms: float | None = None,
     seed: int = 0,
     **options: Any,
 ) -> nn.Module:
@@ -61,12 +64,15 @@ def adapt(
         check: Labels in the same forms, to test with. If they show harm, the source is kept.
         report: An HTML file to write, which shows what changed. It holds some of the images.
         subject: What the report calls the model, the folder and the output.
+        averages: Whether to record the averages by which unfamiliar images are flagged.
+        false_alarms: The share of images like these that is flagged anyway; 0.05 by default.
         options: The method's own settings, such as `epochs`; `preset="paper"` for its paper's.
     """
     started = time.monotonic()
     given, model = model, unwrapped(model)
     names, folder = adaptable_names(model, classes), folder_of(target_loader)
     settings, chosen_guides = method_settings(method, guides, **options)
+    familiarity = with_options(Familiarity(), {"averages": averages, "false_alarms": false_alarms})
     if labels is not None and not isinstance(settings, Auto):
         raise ZooError(f"Method {method} cannot learn from labels; use auto, or leave them out.")
     answers = {} if labels is None else _answered(labels, names, folder)
@@ -75,7 +81,7 @@ def adapt(
         raise ZooError("Every check image is also learned from; check with other images.")
     report_path = None if report is None else check_report_path(report)
 
-    job = prepare(model, target_loader, names, answers, settings, chosen_guides, seed)
+    job = prepare(model, target_loader, names, answers, settings, chosen_guides, seed, familiarity)
     with seeded(seed):
         result = Result.of(job, settings.run(job), settings, seed, started)
         result = result.checked(truth) if truth else result

@@ -14,6 +14,7 @@ from arfnet_zoo.data.names import Classes
 from arfnet_zoo.engine import resuming
 from arfnet_zoo.engine.network import Network
 from arfnet_zoo.guides.heads import guide_heads
+from arfnet_zoo.labelling.averages import Familiarity
 from arfnet_zoo.labelling.spreading import Known
 from arfnet_zoo.models.exported import refuse_exported
 from arfnet_zoo.models.finite import check_finite
@@ -48,6 +49,7 @@ def prepare(
     method: Method,
     guides: tuple[str, ...],
     seed: int,
+    familiarity: Familiarity,
 ) -> Job:
     """Read the images, with any labelled ones that lie elsewhere, and copy the model."""
     runtime, preprocessing = Runtime.detect(), preprocessing_of(model)
@@ -58,7 +60,7 @@ def prepare(
     known, heads = known_of(answers, rows_by_path(images), names), guide_heads(model)
     labels = known.rows.tolist(), known.classes.tolist()
     resuming.begin(model, images, method, seed, names, guides, list(heads), labels)
-    return Job(source, images, names, guides, heads, known)
+    return Job(source, images, names, guides, heads, known, familiarity)
 
 
 def known_of(answers: Answers, rows: Mapping[Path, int], names: list[str]) -> Known:

@@ -10,6 +10,8 @@ from arfnet_zoo.adaptation.job import Job, Method, Outcome
 from arfnet_zoo.adaptation.preparing import Answers
 from arfnet_zoo.guides.heads import set_guide_heads
 from arfnet_zoo.inference.evaluating import score
+from arfnet_zoo.inference.familiarity import TOO_FEW, distinct_rows, record_averages, set_averages
+from arfnet_zoo.labelling.averages import Averages
 from arfnet_zoo.models.attachments import attach, attached
 from arfnet_zoo.models.finite import check_finite
 from arfnet_zoo.models.learned import remember
@@ -23,11 +25,19 @@ class Result:
     job: Job
     outcome: Outcome
     record: Adaptation
+    averages: Averages | None
 
     @classmethod
     def of(cls, job: Job, outcome: Outcome, method: Method, seed: int, started: float) -> "Result":
         before, after = broadcast((outcome.before.cpu(), outcome.after.cpu()))
+        outcome = replace(outcome, before=before, after=after)
         check_finite(outcome.network.model)
+        if outcome.distinct is None and job.familiarity.averages:
+            rows = distinct_rows(job.images, outcome.features[0], before, job.source.runtime)
+            outcome = replace(outcome, distinct=rows)
+        averages = _averages(job, outcome, outcome.features[1], after)
+        if job.familiarity.averages and averages is None:
+            outcome = outcome.noting(TOO_FEW)
         is_kept = not outcome.network.changes(job.source.model)
         taught = [] if is_kept else [job.images.paths[row] for row in job.known.rows.tolist()]
         remember(outcome.network.model, filter(None, taught))
@@ -40,14 +50,14 @@ class Result:
             kept_source=is_kept,
             class_shares=_shares(after, job.names),
             guides=list(outcome.guides),
-            settings={**asdict(method), "seed": seed},
+            settings={**asdict(method), **asdict(job.familiarity), "seed": seed},
             notes=[*job.images.notes, *outcome.notes],
             evidence=outcome.evidence,
             seconds=round(time.monotonic() - started, 1),
             earlier=previous.history if previous else [],
             labels=len(taught),
         )
-        return cls(job, replace(outcome, before=before, after=after), record)
+        return cls(job, outcome, record, averages)
 
     def checked(self, truth: Answers) -> "Result":
         """With the verdict of these labels. After "worse", the source model is the result."""
@@ -62,15 +72,18 @@ class Result:
             "verdict": found.verdict,
         }
         record = replace(self.record, check=check)
-        if found.verdict == "worse":
-            shares = _shares(self.outcome.before, self.job.names)
-            record = replace(record, kept_source=True, changed=0, class_shares=shares)
-        return replace(self, record=record)
+        if found.verdict != "worse":
+            return replace(self, record=record)
+        job, outcome = self.job, self.outcome
+        shares = _shares(outcome.before, job.names)
+        record = replace(record, kept_source=True, changed=0, class_shares=shares)
+        averages = _averages(job, outcome, outcome.features[0], outcome.before)
+        return replace(self, record=record, averages=averages)
 
     def report(self, path: Path, subject: Subject) -> None:
         job, outcome = self.job, self.outcome
         sides = (job.source, outcome.before), (outcome.network, outcome.after)
-        write_report(path, self.record, job.images, job.names, *sides, subject)
+        write_report(path, self.record, job.images, job.names, *sides, subject, outcome.strays)
 
     def hand_over(self, model: nn.Module) -> nn.Module:
         """Make the source model, or a copy of it, the result."""
@@ -81,8 +94,17 @@ class Result:
             # These belong to the weights that they were trained beside.
             attach(model, "examiner", None)
             set_guide_heads(model, {})
+        # A kept model's earlier averages still hold, if there were too few images for new ones.
+        if self.averages or not self.record.kept_source or not self.job.familiarity.averages:
+            set_averages(model, self.averages)
         vars(model)["adaptation"] = self.record
         return model.eval()
+
+
+def _averages(job: Job, outcome: Outcome, features: Tensor, logits: Tensor) -> Averages | None:
+    if outcome.distinct is None or not job.familiarity.averages:
+        return None
+    return record_averages(features, logits, outcome.distinct, job.familiarity, outcome.strays)
 
 
 def _shares(logits: Tensor, names: list[str]) -> dict[str, float]:

@@ -55,7 +55,7 @@ class Shot(Schedule):
         feed = Feed(network, job.images)
         start = feed.outputs()
         if not self.epochs:
-            return Outcome(job.source, start.logits, start.logits)
+            return Outcome(job.source, start.logits, start.logits, (start.features,) * 2)
         objective = self.objective(job, feed, start)
         fit(network, objective, job.images, self, "Adapting")
         # Running averages lag behind the weights, and mix in the augmented views.
@@ -63,8 +63,9 @@ class Shot(Schedule):
         frozen = network.frozen_stages
         part = f"all but the first {frozen} of the 4 stages" if frozen else "the whole network"
         done = f"Trained {part} for {self.epochs} epochs, with the classifier frozen."
-        after = feed.outputs().logits
-        return Outcome(network, start.logits, after, job.guides, [*objective.notes, done])
+        end, notes = feed.outputs(), [*objective.notes, done]
+        features = start.features, end.features
+        return Outcome(network, start.logits, end.logits, features, job.guides, notes)
 
 
 class ShotObjective(Objective):

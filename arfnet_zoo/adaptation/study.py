@@ -20,6 +20,7 @@ from arfnet_zoo.data.joining import rows_by_path
 from arfnet_zoo.data.locating import canonical
 from arfnet_zoo.engine import resuming
 from arfnet_zoo.inference.predicting import Prediction
+from arfnet_zoo.labelling.averages import Familiarity
 from arfnet_zoo.labelling.spreading import Spreader
 from arfnet_zoo.models.metadata import unwrapped
 from arfnet_zoo.system.errors import ZooError
@@ -42,13 +43,14 @@ class Study:
         guides: Sequence[str] | None = None,
         seed: int = 0,
         answers: Answers | None = None,
+        familiarity: Familiarity = Familiarity(),  # noqa: B008
     ) -> None:
         self._model, self._seed, self._method = unwrapped(model), seed, Auto()
         self._subject = subject_of(self._model, folder)
         self.names = adaptable_names(self._model)
         _, chosen = method_settings("auto", guides)
         self._job = prepare(
-            self._model, folder, self.names, answers or {}, self._method, chosen, seed
+            self._model, folder, self.names, answers or {}, self._method, chosen, seed, familiarity
         )
         self._rows = rows_by_path(self._job.images)
         self.paths = [canonical(path) for path in self._job.images.paths if path]

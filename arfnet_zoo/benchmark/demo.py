@@ -2,6 +2,7 @@
 
 import random
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
 
 import matplotlib
@@ -9,9 +10,11 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 from sklearn.datasets import load_digits
 
-from arfnet_zoo import adapt, evaluate, load, save, train
+from arfnet_zoo import evaluate, load, save, train
+from arfnet_zoo.adaptation.study import Study
 
 SIDE = 64
+LABELS, ROUNDS, AUDIT = 32, 4, 16
 _FONTS = (
     "DejaVuSans", "DejaVuSans-Bold", "DejaVuSans-Oblique", "DejaVuSansMono", "DejaVuSansMono-Bold",
     "DejaVuSerif", "DejaVuSerif-Bold", "DejaVuSerif-Italic", "STIXGeneral", "STIXGeneralBol",
@@ -51,14 +54,28 @@ def run_demo(report: Path | None = None) -> None:
     with tempfile.TemporaryDirectory(prefix="arfnet-zoo-") as scratch:
         printed = write_printed_digits(Path(scratch, "printed"))
         handwritten = write_handwritten_digits(Path(scratch, "handwritten"))
+        source = train(load("arfnet50", input_size=SIDE, crop_pct=1.0), printed, guides=())
 
-        model = train(load("arfnet50", input_size=SIDE, crop_pct=1.0), printed, guides=())
-        before = evaluate(model, handwritten).accuracy
-        adapt(model, handwritten, guides=(), report=report)
-        adapted = load(save(model, Path(scratch, "adapted")))
-        after = evaluate(adapted, handwritten).accuracy
+        study = Study(source, handwritten, guides=())
+        unaided = study.adapted({})
+        answers: dict[Path, str | None] = {}
+        for _ in range(ROUNDS):
+            answers |= _truth(image.path for image in study.suggest(answers, LABELS // ROUNDS))
+        taught = study.adapted(answers)
+        audit = _truth(image.path for image in study.audit(taught, answers, AUDIT))
+        taught = load(save(study.conclude(taught, audit, report), Path(scratch, "adapted")))
 
-    print(adapted.adaptation)
-    print("\nTrained on printed digits, then adapted to handwritten ones without their labels.")
-    print(f"Accuracy on the handwritten digits before: {before:.1%}")
-    print(f"Accuracy on the handwritten digits after:  {after:.1%}")
+        others = _truth(path for path in study.paths if path not in answers)
+        models = {"the source model": source, "no labels": unaided, f"{LABELS} labels": taught}
+        scores = {title: evaluate(model, others).accuracy for title, model in models.items()}
+
+    print(taught.adaptation)
+    print("\nTrained on printed digits, and adapted to handwritten ones.")
+    print(f"Accuracy on the {len(others):,} handwritten digits whose labels were not learned:")
+    for title, accuracy in scores.items():
+        print(f"  with {title + ':':18} {accuracy:.1%}")
+
+
+def _truth(paths: Iterable[Path | None]) -> dict[Path, str | None]:
+    """The answers that a person would give, taken from the class folders."""
+    return {path: path.parent.name for path in paths if path}

@@ -31,6 +31,8 @@ def command(
     report: Annotated[bool, Option(help="Write OUTPUT.report.html beside the model.")] = True,
     preset: options.Preset = None,
     freeze: options.Freeze = None,
+    averages: options.Averages = True,
+    false_alarms: options.FalseAlarms = None,
     seed: options.Seed = 0,
     assignments: options.Settings = None,
     overwrite: options.Overwrite = False,
@@ -48,6 +50,8 @@ def command(
         preset=preset,
         epochs=epochs,
         freeze=freeze,
+        averages=averages,
+        false_alarms=false_alarms,
         seed=seed,
     )
     if "report" in settings:  # From --set.

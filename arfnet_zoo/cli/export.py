@@ -20,6 +20,7 @@ def command(
     min_agreement: Annotated[
         float, Option(help="The share of labels that int8 must leave unchanged.")
     ] = 0.98,
+    averages: options.Averages = True,
     classes: options.Classes = None,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -28,7 +29,12 @@ def command(
     check_file_output(output, overwrite=overwrite, inputs=[source] if source else [])
     loaded = arfnet_zoo.load(model, classes=classes)
     done = arfnet_zoo.export(
-        loaded, output, int8=int8, min_agreement=min_agreement, overwrite=overwrite
+        loaded,
+        output,
+        int8=int8,
+        min_agreement=min_agreement,
+        averages=averages,
+        overwrite=overwrite,
     )
     if done.agreement is not None:
         print(

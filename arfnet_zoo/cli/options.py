@@ -9,6 +9,9 @@ from typer import Argument, Option
 from arfnet_zoo.guides.registry import DEFAULT_GUIDES, GUIDES
 from arfnet_zoo.system.errors import ZooError
 
+# The exit status of a command that worked and found a problem. 1 and 2 report a mistake.
+BAD_NEWS = 3
+
 Model = Annotated[str, Argument(help="A zoo or timm name, a saved folder, or hf-hub:owner/name.")]
 Labelled = Annotated[Path, Argument(help="Class folders, or a CSV file of paths and labels.")]
 ModelOutput = Annotated[Path, Option("--output", "-o", help="The folder to save the model in.")]
@@ -28,6 +31,12 @@ Guides = Annotated[
         metavar="A,B|none",
         help=f"Frozen helper models: {', '.join(GUIDES)}. [default: {','.join(DEFAULT_GUIDES)}]",
     ),
+]
+Averages = Annotated[
+    bool, Option(help="Keep the averages of your images, by which unfamiliar ones are flagged.")
+]
+FalseAlarms = Annotated[
+    float | None, Option(help="The share of images like these to flag anyway. [default: 0.05]")
 ]
 Preset = Annotated[str | None, Option(help="paper: the method's published settings.")]
 Seed = Annotated[int, Option(help="The random seed.")]

@@ -11,12 +11,14 @@ from arfnet_zoo.adaptation.study import Study
 from arfnet_zoo.cli import options
 from arfnet_zoo.cli.outputs import check_output, check_report, report_draft
 from arfnet_zoo.hub.loading import model_path
+from arfnet_zoo.labelling.averages import Familiarity
 from arfnet_zoo.models.metadata import class_names
 from arfnet_zoo.report import Subject, advise
 from arfnet_zoo.review.ledger import Answers, Ledger
 from arfnet_zoo.review.loop import Result, Review
 from arfnet_zoo.system.outputs import report_beside
 from arfnet_zoo.system.progress import log
+from arfnet_zoo.system.settings import with_options
 
 _MORE_QUESTIONS = 32
 
@@ -34,6 +36,8 @@ def command(
     ] = None,
     guides: options.Guides = None,
     classes: options.Classes = None,
+    averages: options.Averages = True,
+    false_alarms: options.FalseAlarms = None,
     seed: options.Seed = 0,
     overwrite: options.Overwrite = False,
 ) -> None:
@@ -44,12 +48,13 @@ def command(
     path = check_output(output, model, overwrite)
     report = check_report(report_beside(path), overwrite, "give a subfolder as the output")
     chosen = options.guide_names(guides)
+    familiarity = with_options(Familiarity(averages=averages), {"false_alarms": false_alarms})
 
     def finish(adapted: nn.Module, answers: Answers) -> Result:
         more = [f"--questions={len(ledger.lessons) + _MORE_QUESTIONS}", "--overwrite"]
-        more += [
-            f"--{name}={value}" for name, value in (("guides", guides), ("seed", seed)) if value
-        ]
+        given = {"guides": guides, "false-alarms": false_alarms, "seed": seed}
+        more += [f"--{name}={value}" for name, value in given.items() if value]
+        more += [] if averages else ["--no-averages"]
         subject = Subject(model, folder, str(output), classes, tuple(more))
         with report_draft(report, overwrite) as draft:
             kept = study.conclude(adapted, answers, report=draft, output=str(output))
@@ -66,7 +71,7 @@ def command(
         identity = saved.resolve() if (saved := model_path(model)) else model
         ledger = Ledger(path, class_names(source), folder, (identity, chosen, seed))
         ledger.resize(questions, audit)
-        study = Study(source, folder, guides=chosen, seed=seed)
+        study = Study(source, folder, guides=chosen, seed=seed, familiarity=familiarity)
         log.info(
             "Answers go to %s. To carry on after a stop, run this again.", ledger.teaching.file
         )

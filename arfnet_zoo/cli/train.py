@@ -26,6 +26,8 @@ def command(
     drop_classes: Annotated[
         bool, Option("--drop-classes", help="Allow labels that lack some of the model's classes.")
     ] = False,
+    averages: options.Averages = True,
+    false_alarms: options.FalseAlarms = None,
     seed: options.Seed = 0,
     assignments: options.Settings = None,
     overwrite: options.Overwrite = False,
@@ -37,6 +39,8 @@ def command(
         epochs=epochs,
         freeze=freeze,
         guides=options.guide_names(guides),
+        averages=averages,
+        false_alarms=false_alarms,
         seed=seed,
         examiner=examiner,
         drop_classes=drop_classes,

@@ -12,6 +12,7 @@ from arfnet_zoo.engine.stages import Activations, find_stages, replaying, run_fr
 from arfnet_zoo.labelling.heads import Head
 from arfnet_zoo.models.attention import ChannelAttention
 from arfnet_zoo.models.classifier import Classifier
+from arfnet_zoo.models.features import with_features
 from arfnet_zoo.models.heads import (
     holds_own_weight,
     output_layers,
@@ -182,21 +183,13 @@ class Snapshot:
 
 def _observe(model: nn.Module, batch: Tensor) -> tuple[Tensor, Tensor, list[Tensor]]:
     """The model's logits, its classifier's input, and the gated descriptor of each stage run."""
-    features: list[Tensor] = []
     descriptors: list[Tensor] = []
-
-    def take_features(layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        x = inputs[0].float()
-        features.append(x.mean((2, 3)) if isinstance(layer, nn.Conv2d) else x.flatten(1))
 
     def take_descriptor(_: nn.Module, inputs: tuple[Tensor, ...], gate: Tensor) -> None:
         descriptors.append(inputs[0].float() * gate.float())
 
     with ExitStack() as hooks:
-        for layer in output_layers(model):
-            hooks.enter_context(layer.register_forward_pre_hook(take_features))
         for module in model.modules():
             if isinstance(module, ChannelAttention):
                 hooks.enter_context(module.register_forward_hook(take_descriptor))
-        output = model(batch)
-    return output, torch.cat(features or [output[:, :0]], 1), descriptors
+        return *with_features(model, batch), descriptors

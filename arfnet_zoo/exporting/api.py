@@ -1,7 +1,7 @@
 """`export`: write an ONNX file, but only once it is shown to predict as the model does."""
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -11,6 +11,7 @@ from arfnet_zoo.data.files import PathLike, find_images
 from arfnet_zoo.data.images import ImageSet, read_images
 from arfnet_zoo.engine.fast import nearly_equal, probe_input
 from arfnet_zoo.hub.loading import origin
+from arfnet_zoo.inference.familiarity import averages_of
 from arfnet_zoo.models.classifier import Classifier
 from arfnet_zoo.models.exported import ExportedModel, refuse_exported
 from arfnet_zoo.models.finite import check_finite
@@ -41,6 +42,7 @@ def export(
     *,
     int8: PathLike | None = None,
     min_agreement: float = 0.98,
+    averages: bool = True,
     overwrite: bool = False,
 ) -> Export:
     """Write one ONNX file with a dynamic batch, and class names and preprocessing inside.
@@ -48,6 +50,7 @@ def export(
     Args:
         int8: A folder of unlabelled images, some to calibrate on and the others to check with.
         min_agreement: The share of those others on which int8 must give the float model's label.
+        averages: Whether to include those by which unfamiliar images are flagged.
     """
     refuse_exported(model, "export")
     class_count(model)
@@ -62,14 +65,15 @@ def export(
     from arfnet_zoo.exporting import graph, quantising  # ONNX is slow to import.
 
     log.info("Tracing the model")
+    recorded = averages_of(model) if averages else None
     model = copy_of(model).eval().to("cpu", torch.float32)
     classifier = Classifier(model.to(memory_format=torch.contiguous_format))
     probe = probe_input(preprocessing_of(model), Runtime(torch.device("cpu"), torch.float32), 3)
     with torch.no_grad():
         logits = classifier(probe)
-    proto = graph.trace(classifier)
+    proto = graph.trace(classifier, features=recorded is not None)
     with atomic(path, overwrite=overwrite) as draft:
-        graph.write(proto, model, "fp32", draft)
+        graph.write(proto, model, recorded, "fp32", draft)
         exact = ExportedModel(draft)
         if not nearly_equal(exact(probe), logits):
             raise ZooError(
@@ -79,15 +83,22 @@ def export(
             return Export(path)
         calibration, checked = samples
         log.info("Calibrating on %d images", len(calibration))
-        graph.write(quantising.quantise(proto, calibration, draft), model, "int8", draft)
-        expected = _labels(exact, checked, "Running the float model")
-        matches = _labels(ExportedModel(draft), checked, "Running the int8 model") == expected
+        proto = quantising.quantise(proto, calibration, draft)
+        graph.write(proto, model, recorded, "int8", draft)
+        expected = _outputs(exact, checked, "Running the float model")
+        rounded = _outputs(ExportedModel(draft), checked, "Running the int8 model")
+        matches = rounded[0].argmax(1) == expected[0].argmax(1)
         if (agreement := int(matches.sum()) / len(checked)) < min_agreement:
             raise ZooError(
                 f"The int8 model agrees with the float one on {agreement:.1%} of {len(checked)} "
                 f"images, short of {min_agreement:.1%}, so nothing was written; export without "
                 "--int8, or lower --min-agreement."
             )
+        if recorded:
+            # Rounding moves every image away from the averages, so the threshold moves with them.
+            old, new = (recorded.scores(x[1], x[0]) for x in (expected, rounded))
+            recorded = replace(recorded, threshold=recorded.threshold + (new - old).mean())
+            graph.write(proto, model, recorded, "int8", draft)
     return Export(path, agreement, len(checked))
 
 
@@ -115,10 +126,10 @@ def _sample(folder: PathLike, model: nn.Module) -> tuple[ImageSet, ImageSet]:
     return images.subset(first), images.subset(rest)
 
 
-def _labels(model: ExportedModel, images: ImageSet, title: str) -> Tensor:
-    labels = []
+def _outputs(model: ExportedModel, images: ImageSet, title: str) -> list[Tensor]:
+    batches = []
     with progress(title, len(images)) as advance:
         for batch in images.prepared(8):
-            labels.append(model(batch).argmax(1))
+            batches.append(model.outputs(batch))
             advance(len(batch))
-    return torch.cat(labels)
+    return [torch.cat(parts) for parts in zip(*batches, strict=True)]

@@ -1,5 +1,6 @@
 """From a PyTorch model to an ONNX graph."""
 
+import base64
 import json
 import logging
 import warnings
@@ -7,27 +8,52 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 import onnx
+import safetensors.torch
 import torch
-from torch import nn
+from torch import Tensor, nn
 
+from arfnet_zoo.labelling.averages import Averages
 from arfnet_zoo.models.classifier import Classifier
-from arfnet_zoo.models.exported import FORMAT_VERSION, INPUT, METADATA_KEY, OUTPUT
+from arfnet_zoo.models.exported import (
+    AVERAGES_KEY,
+    FEATURES,
+    FORMAT_VERSION,
+    INPUT,
+    METADATA_KEY,
+    OUTPUT,
+)
+from arfnet_zoo.models.features import with_features
 from arfnet_zoo.models.metadata import class_names, preprocessing_of
 from arfnet_zoo.system.errors import ZooError, first_line
 
 
-def trace(classifier: Classifier) -> onnx.ModelProto:
-    """A graph with a dynamic batch, whose nodes are named `<module>/<operation>`."""
+class _WithFeatures(Classifier):
+    """The same modules under the same names, with the features as a second output."""
+
+    def __init__(self, classifier: Classifier) -> None:
+        super().__init__(classifier.model)
+        self._plain = (classifier,)
+
+    def forward(self, images: Tensor) -> Any:
+        return with_features(self._plain[0], images)
+
+
+def trace(classifier: Classifier, features: bool) -> onnx.ModelProto:
+    """A graph with a dynamic batch, whose nodes are named `<module>/<operation>`.
+
+    The features are an output until the graph is written, so that quantising keeps their name.
+    """
     example = torch.zeros(2, *preprocessing_of(classifier.model).input_size)
     try:
         with quietly():
             program = torch.onnx.export(
-                classifier,
+                _WithFeatures(classifier) if features else classifier,
                 (example,),
                 input_names=[INPUT],
-                output_names=[OUTPUT],
+                output_names=[OUTPUT, FEATURES] if features else [OUTPUT],
                 dynamic_shapes=({0: "batch"},),
                 verbose=False,
             )
@@ -54,16 +80,24 @@ def trace(classifier: Classifier) -> onnx.ModelProto:
     return proto
 
 
-def write(proto: onnx.ModelProto, model: nn.Module, precision: str, path: Path) -> None:
-    """Write the graph with the model's class names and preprocessing inside."""
+def write(
+    proto: onnx.ModelProto, model: nn.Module, averages: Averages | None, precision: str, path: Path
+) -> None:
+    """Write the graph with the model's class names, preprocessing and averages inside."""
     facts = {
         "format_version": FORMAT_VERSION,
         "precision": precision,
         "label_names": class_names(model),
         "preprocessing": asdict(preprocessing_of(model)),
     }
-    onnx.helper.set_model_props(proto, {METADATA_KEY: json.dumps(facts)})
+    metadata = {METADATA_KEY: json.dumps(facts)}
+    if averages:
+        metadata[AVERAGES_KEY] = base64.b64encode(safetensors.torch.save(vars(averages))).decode()
+    onnx.helper.set_model_props(proto, metadata)
+    hidden = proto.graph.output[1:]
+    del proto.graph.output[1:]
     path.write_bytes(proto.SerializeToString())
+    proto.graph.output.extend(hidden)
 
 
 @contextmanager

@@ -5,9 +5,11 @@ from typing import Any
 
 from arfnet_zoo.hub.architecture import is_timm
 from arfnet_zoo.hub.loading import SECTION
+from arfnet_zoo.labelling.averages import LEAST_AVERAGED
+from arfnet_zoo.models.attachments import AVERAGES
 from arfnet_zoo.models.catalogue import CHECKPOINTS, TRUNKS
 from arfnet_zoo.models.record import Adaptation
-from arfnet_zoo.system.outputs import CARD_FILE
+from arfnet_zoo.system.outputs import ATTACHED_FILES, CARD_FILE
 
 _CLASSES_SHOWN = 100
 
@@ -36,6 +38,14 @@ An image classifier with {count} classes, saved by arfnet-zoo.
 {classes}
 """
 
+_AVERAGES = f"""
+## Unfamiliar images
+
+`{ATTACHED_FILES[AVERAGES]}` derives from the images that this model was last trained on or adapted
+to. It holds averages of their features, each over at least {LEAST_AVERAGED} different images, and
+their class shares. arfnet-zoo uses it to flag images that are unlike those. To leave it out, give
+`--no-averages` to `train`, `adapt`, `review`, `export` or `publish`.
+"""
 
 _USAGE = {
     "timm": """import timm
@@ -67,7 +77,7 @@ def model_card(config: dict[str, Any], names: list[str], hub_id: str | None) -> 
     )
     if adaptation := config[SECTION]["adaptation"]:
         card += f"\n## Adaptation\n\n{_verbatim(str(Adaptation(**adaptation)))}\n"
-    return card
+    return card + (_AVERAGES if config[SECTION].get(AVERAGES) else "")
 
 
 def _origin(config: dict[str, Any]) -> str:

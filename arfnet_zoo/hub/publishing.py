@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from huggingface_hub import CommitOperationAdd, HfApi
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi
 from huggingface_hub.errors import HfHubHTTPError, HFValidationError
 from huggingface_hub.utils import validate_repo_id
 from torch import nn
@@ -13,23 +13,41 @@ from torch import nn
 from arfnet_zoo.hub.saving import write_folder
 from arfnet_zoo.system.download import hub_failure
 from arfnet_zoo.system.errors import ZooError
+from arfnet_zoo.system.outputs import ATTACHED_FILES
 
 
-def publish(model: nn.Module, hub_id: str, *, private: bool = True, overwrite: bool = False) -> str:
-    """Upload the folder that `save` writes to `owner/name`, in one commit, and return its URL."""
+def publish(
+    model: nn.Module,
+    hub_id: str,
+    *,
+    private: bool = True,
+    averages: bool = True,
+    overwrite: bool = False,
+) -> str:
+    """Upload the folder that `save` writes to `owner/name`, in one commit, and return its URL.
+
+    `averages=False` leaves out the averages of the images that the model has seen.
+    """
     check_hub_id(hub_id)
     api = HfApi()
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch, "model")
-        write_folder(model, folder, hub_id)
+        write_folder(model, folder, hub_id, averages=averages)
         files = [CommitOperationAdd(file.name, file) for file in sorted(folder.iterdir())]
         with _explained(hub_id):
             url = _create(api, hub_id, private, overwrite)
         with _explained(
             hub_id, "" if overwrite else " The repository now exists: add --overwrite."
         ):
-            api.create_commit(hub_id, files, commit_message="Upload the model")
+            stale = _stale_files(api, hub_id, folder) if overwrite else []
+            api.create_commit(hub_id, [*files, *stale], commit_message="Upload the model")
     return url
+
+
+def _stale_files(api: HfApi, hub_id: str, folder: Path) -> list[CommitOperationDelete]:
+    """What an earlier model left, such as averages that are now to be withheld."""
+    absent = sorted(name for name in ATTACHED_FILES.values() if not (folder / name).exists())
+    return [CommitOperationDelete(name) for name in absent if api.file_exists(hub_id, name)]
 
 
 def _create(api: HfApi, hub_id: str, private: bool, overwrite: bool) -> str:

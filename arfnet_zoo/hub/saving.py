@@ -15,7 +15,7 @@ from arfnet_zoo.data.files import PathLike
 from arfnet_zoo.hub import architecture, recipes, transformers
 from arfnet_zoo.hub.card import model_card
 from arfnet_zoo.hub.loading import FORMAT_VERSION, SECTION, origin
-from arfnet_zoo.models.attachments import attachments
+from arfnet_zoo.models.attachments import AVERAGES, attachments
 from arfnet_zoo.models.classifier import Classifier
 from arfnet_zoo.models.exported import refuse_exported
 from arfnet_zoo.models.finite import check_finite
@@ -63,7 +63,9 @@ def save(model: nn.Module, folder: PathLike, *, overwrite: bool = False) -> Path
     return path
 
 
-def write_folder(model: nn.Module, folder: Path, hub_id: str | None = None) -> None:
+def write_folder(
+    model: nn.Module, folder: Path, hub_id: str | None = None, *, averages: bool = True
+) -> None:
     model = unwrapped(model)
     refuse_exported(model, "save or publish")
     check_finite(model)
@@ -71,6 +73,8 @@ def write_folder(model: nn.Module, folder: Path, hub_id: str | None = None) -> N
     extras = attachments(model)
     if hub_id:  # The hashes would let anyone who holds an image tell that it was labelled.
         extras.pop("learned", None)
+    if not averages:
+        extras.pop(AVERAGES, None)
     adaptation = getattr(model, "adaptation", None)
     section: dict[str, Any] = {
         "format_version": FORMAT_VERSION,

@@ -1,6 +1,7 @@
 """Measuring accuracy on labelled images, and comparing two models on them."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache
 from itertools import chain
 from pathlib import Path
@@ -16,7 +17,8 @@ from arfnet_zoo.data.preprocessing import Preprocessing
 from arfnet_zoo.data.reader import check_readable, content_digest, frame_digest, read_batches
 from arfnet_zoo.data.samples import Samples, Source
 from arfnet_zoo.inference.evaluation import Evaluation, Outcome, summarise
-from arfnet_zoo.inference.predicting import Predictor
+from arfnet_zoo.inference.familiarity import require_averages
+from arfnet_zoo.inference.predicting import Predictor, stream_predictions
 from arfnet_zoo.models.learned import Learned
 from arfnet_zoo.models.metadata import class_names, preprocessing_of
 from arfnet_zoo.system import distributed
@@ -30,7 +32,13 @@ def by_class_name(names: list[str], labelled: dict[Path, str]) -> dict[Path, str
     return {path: names[indices[name]] for path, name in labelled.items()}
 
 
-def evaluate(model: nn.Module, labelled: Source, *, against: nn.Module | None = None) -> Evaluation:
+def evaluate(
+    model: nn.Module,
+    labelled: Source,
+    *,
+    against: nn.Module | None = None,
+    unknowns: Source | None = None,
+) -> Evaluation:
     """Accuracy on labelled images and, with `against`, a verdict on which model is better.
 
     Images whose labels either model has learned from are left out.
@@ -38,11 +46,17 @@ def evaluate(model: nn.Module, labelled: Source, *, against: nn.Module | None = 
     Args:
         labelled: Class folders, a CSV file, a dict of paths and names, `(image, label)` pairs,
             a data set or a loader. Names are matched to the model's classes.
+        unknowns: Images that belong to no class, to count how many `model` flags as unfamiliar.
     """
-    names = class_names(model)
+    names, flags = class_names(model), []
+    if unknowns is not None:
+        require_averages(model, "catching unknowns")
+        flags = [p.unfamiliar for p in stream_predictions(model, unknowns, top_k=1)]
     if is_labels(labelled):
-        return score(model, read_labels(labelled, names), against)
-    return _measure(model, against, labelled, cache(lambda label: _own_name(label, names)))
+        result = score(model, read_labels(labelled, names), against)
+    else:
+        result = _measure(model, against, labelled, cache(lambda label: _own_name(label, names)))
+    return replace(result, unknowns=len(flags), caught=flags.count(True))
 
 
 def score(
@@ -97,13 +111,14 @@ def _measure(
 def _outcomes(
     batch: list[tuple[str, list[Tensor]]], predictors: list[Predictor], names: list[list[str]]
 ) -> list[Outcome]:
-    answers = []
+    answers, flags = [], []
     for side, predictor in enumerate(predictors):
-        best = predictor.probabilities(torch.stack([frames[side] for _, frames in batch])).argmax(1)
-        answers.append([names[side][index] for index in best.tolist()])
+        found = predictor.classify(torch.stack([frames[side] for _, frames in batch]))
+        answers.append([names[side][int(each.probabilities.argmax())] for each in found])
+        flags.append([each.unfamiliar for each in found])
     return [
-        Outcome(truth, label, other[0] if other else None, other and frame_digest(frames[0]))
-        for (truth, frames), label, *other in zip(batch, *answers, strict=True)
+        Outcome(truth, label, other[0] if other else None, other and frame_digest(frames[0]), flag)
+        for (truth, frames), flag, label, *other in zip(batch, flags[0], *answers, strict=True)
     ]
 
 

@@ -25,6 +25,7 @@ class Outcome(NamedTuple):
     label: str
     against: str | None
     picture: object
+    unfamiliar: bool | None = None
 
 
 @dataclass(frozen=True)
@@ -42,6 +43,8 @@ class Evaluation:
         helped: The different pictures that only this model gets right.
         harmed: The different pictures that only the other model gets right.
         is_audit: The models differ on every image, so the accuracies are not the folder's.
+        unfamiliar: How many scored images the model flags; None if it has no averages.
+        unknowns: How many images of no class were given apart, and `caught` how many it flags.
     """
 
     accuracy: float
@@ -60,6 +63,9 @@ class Evaluation:
     against_accuracy: float | None = None
     against_interval: tuple[float, float] | None = None
     against_per_class: dict[str, float] | None = None
+    unfamiliar: int | None = None
+    unknowns: int = 0
+    caught: int = 0
 
     def __str__(self) -> str:
         lines = []
@@ -110,6 +116,12 @@ class Evaluation:
             (self.skipped, "that could not be read"),
         ):
             lines += [f"Left out {_images(count)} {reason}."] if count else []
+        if self.unknowns:
+            lines.append(
+                f"Caught {self.caught} of {self.unknowns} unknowns "
+                f"({self.caught / self.unknowns:.1%}) as unfamiliar, and flagged "
+                f"{self.unfamiliar} of the {self.images} labelled images too."
+            )
         if self.verdict:
             lines.append(
                 f"Verdict: {self.verdict}. {_VERDICTS[self.verdict]} It alone is right on "
@@ -140,6 +152,7 @@ def summarise(
     confusion: dict[str, dict[str, int]] = {name: {} for name in seen}
     for (truth, label), times in sorted(Counter((o.truth, o.label) for o in outcomes).items()):
         confusion[truth][label] = times
+    flags = [outcome.unfamiliar for outcome in outcomes]
     alone = Evaluation(
         accuracy=right.total() / count,
         mean_per_class=sum(per_class.values()) / len(per_class),
@@ -150,6 +163,7 @@ def summarise(
         none_of_these=none_of_these,
         interval=interval(right.total(), count),
         confusion=confusion,
+        unfamiliar=None if None in flags else flags.count(True),
     )
     if outcomes[0].against is None:
         return alone

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -15,8 +16,11 @@ from arfnet_zoo.data.reader import ImageLoader, Sample, check_readable, frame_ba
 from arfnet_zoo.data.samples import Samples, Source
 from arfnet_zoo.engine.fast import inference_copy
 from arfnet_zoo.inference.display import html_table
+from arfnet_zoo.inference.drift import Drift, Tally
+from arfnet_zoo.inference.familiarity import averages_of
 from arfnet_zoo.models.classifier import Classifier
 from arfnet_zoo.models.exported import ExportedModel
+from arfnet_zoo.models.features import with_features
 from arfnet_zoo.models.finite import REMEDY
 from arfnet_zoo.models.metadata import class_names, preprocessing_of
 from arfnet_zoo.system import distributed
@@ -36,23 +40,44 @@ _ROWS_SHOWN = 20
 class Prediction:
     """The likeliest class of one image. `top` pairs the likeliest few with their scores.
 
-    `position` counts the input's images from 0, unreadable ones included.
+    Attributes:
+        unfamiliar: Whether the image is unlike those that the model was last trained on or adapted
+            to; `None` if the model has no record of them.
+        position: Counts the input's images from 0, unreadable ones included.
     """
 
     path: Path | None
     label: str
     score: float
     top: list[tuple[str, float]]
+    unfamiliar: bool | None = field(default=None, kw_only=True)
     position: int = field(default=0, compare=False, repr=False, kw_only=True)
 
 
 class Predictions(list[Prediction]):
-    """A list that a notebook shows as a table."""
+    """A list that a notebook shows as a table.
+
+    Attributes:
+        drift: How the images compare with the model's own; `None` if it has no record of those.
+    """
+
+    drift: Drift | None = None
 
     def _repr_html_(self) -> str:
-        rows = [[p.path or p.position, p.label, f"{p.score:.3f}"] for p in self[:_ROWS_SHOWN]]
+        headings = ["image", "label", "score", *["unfamiliar"] * bool(self.drift)]
+        rows = [
+            [p.path or p.position, p.label, f"{p.score:.3f}", p.unfamiliar][: len(headings)]
+            for p in self[:_ROWS_SHOWN]
+        ]
         caption = f"The first {len(rows)} of {len(self):,} predictions" * (len(rows) < len(self))
-        return html_table(["image", "label", "score"], rows, caption)
+        return html_table(headings, rows, caption)
+
+
+class Classified(NamedTuple):
+    """One image's `[K]` probabilities, and its flag as in `Prediction`."""
+
+    probabilities: Tensor
+    unfamiliar: bool | None
 
 
 class Predictor:
@@ -62,8 +87,10 @@ class Predictor:
     def __init__(self, model: nn.Module, *, fast: bool = True) -> None:
         self.names = class_names(model)
         self.preprocessing = preprocessing_of(model)
+        self.averages = averages_of(model)
+        self._exported = model if isinstance(model, ExportedModel) else None
         self._model: nn.Module = Classifier(model)
-        if isinstance(model, ExportedModel):
+        if self._exported:
             self.runtime = Runtime(torch.device("cpu"), torch.float32)
         elif fast or any(module.training for module in model.modules()):
             self.runtime = Runtime.detect()
@@ -71,8 +98,7 @@ class Predictor:
         else:
             weight = next(model.parameters())
             self.runtime = Runtime(weight.device, weight.dtype)
-        exported = isinstance(model, ExportedModel)
-        self.batch_size = _ONNX_BATCH if exported else self.runtime.inference_batch
+        self.batch_size = _ONNX_BATCH if self._exported else self.runtime.inference_batch
 
     @classmethod
     def for_count(cls, model: nn.Module, count: int | None) -> "Predictor":
@@ -80,14 +106,22 @@ class Predictor:
 
     @explain_full_gpu()
     @torch.inference_mode()
-    def probabilities(self, frames: Tensor) -> Tensor:
-        """`[B, K]` probabilities for `[B, H, W, 3]` frames."""
+    def classify(self, frames: Tensor) -> list[Classified]:
+        """An answer for each of `[B, H, W, 3]` frames."""
         pixels = self.preprocessing.centre(frames).to(self.runtime.device)
-        batch = self.preprocessing.normalise(pixels).to(self.runtime.dtype)
-        probabilities = self._model(batch).float().softmax(1).cpu()
+        logits, flags = self._run(self.preprocessing.normalise(pixels).to(self.runtime.dtype))
+        probabilities = logits.float().softmax(1).cpu()
         if probabilities.isnan().any():
             raise ZooError(f"The model's scores are NaN, so its weights are damaged; {REMEDY}.")
-        return probabilities
+        return list(map(Classified, probabilities, flags))
+
+    def _run(self, batch: Tensor) -> tuple[Tensor, list[bool | None]]:
+        if self.averages is None:
+            return self._model(batch), [None] * len(batch)
+        logits, features = (
+            self._exported.outputs(batch) if self._exported else with_features(self._model, batch)
+        )
+        return logits, self.averages.flags(features.cpu(), logits.float().cpu()).tolist()
 
     def top(self, probabilities: Tensor, count: int) -> list[tuple[str, float]]:
         """The likeliest classes of one image, best first."""
@@ -95,12 +129,15 @@ class Predictor:
         return [(self.names[i], s) for i, s in zip(indices.tolist(), scores.tolist(), strict=True)]
 
 
-def predict(model: nn.Module, images: Source, *, top_k: int = 5) -> list[Prediction]:
+def predict(model: nn.Module, images: Source, *, top_k: int = 5) -> Predictions:
     """Classify images, in order. Unreadable ones are named and skipped.
 
     `images` is a folder, path, PIL image, array or bytes; or a list, data set or loader of them.
     """
-    return Predictions(stream_predictions(model, images, top_k=top_k))
+    tally = Tally(model)
+    predictions = Predictions(tally.counting(stream_predictions(model, images, top_k=top_k)))
+    predictions.drift = tally.drift()
+    return predictions
 
 
 def stream_predictions(model: nn.Module, images: Source, *, top_k: int = 5) -> Iterator[Prediction]:
@@ -136,9 +173,9 @@ def _classify(
 ) -> Iterator[Prediction]:
     batches = frame_batches(samples, predictor.preprocessing, predictor.batch_size, skipped)
     for batch, frames in batches:
-        for sample, probabilities in zip(batch, predictor.probabilities(frames), strict=True):
-            top = predictor.top(probabilities, top_k)
-            yield Prediction(sample.path, *top[0], top, position=sample.position)
+        for sample, (scores, flag) in zip(batch, predictor.classify(frames), strict=True):
+            top = predictor.top(scores, top_k)
+            yield Prediction(sample.path, *top[0], top, unfamiliar=flag, position=sample.position)
 
 
 def image_loader(

@@ -11,22 +11,25 @@ from arfnet_zoo.data.tables import is_formula
 from arfnet_zoo.inference.predicting import Prediction
 from arfnet_zoo.system.outputs import first_bytes
 
+_DETAILS = ["runner_up", "runner_up_score", "unfamiliar"]
+_FLAGS = {True: "true", False: "false", None: ""}
+
 
 def write_predictions(
     predictions: Iterable[Prediction], file: TextIO, details: bool = False
 ) -> int:
-    """Write `path,label,score` rows as they come, and count them. `details` adds the runner-up."""
+    """Write `path,label,score` rows as they come, and count them. `details` adds three columns."""
     # With both line-break characters in the terminator, a name that holds either is quoted.
     writer = csv.writer(file, lineterminator="\r\n")
     count = 0
     for count, prediction in enumerate(predictions, 1):
         if count == 1:
-            writer.writerow(["path", "label", "score", *["runner_up", "runner_up_score"] * details])
+            writer.writerow(["path", "label", "score", *_DETAILS * details])
         # "./" defuses a path and leaves it usable; a spreadsheet takes an apostrophe as "text".
         row = [_as_text(str(prediction.path or ""), "./")]
         for label, score in prediction.top[: 1 + details]:
             row += [_as_text(label, "'"), f"{score:.6f}"]
-        writer.writerow(row)
+        writer.writerow(row + [_FLAGS[prediction.unfamiliar]] * details)
     return count
 
 

@@ -4,12 +4,20 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-_DIMENSIONS = 128
+_DIMENSIONS, _BLOCK = 128, 4096
 
 
 def class_centroids(features: Tensor, weights: Tensor) -> Tensor:
     """`[K, D]` means of `[N, D]` features under `[N, K]` weights."""
     return weights.T @ features / weights.sum(0).clamp_min(1e-8)[:, None]
+
+
+def k_means(points: Tensor, centres: Tensor, rounds: int) -> tuple[Tensor, Tensor]:
+    """Spherical k-means from `[C, D]` centres: each point's `[N]` cluster, and the new centres."""
+    for _ in range(rounds):
+        cells = torch.cat([(part @ centres.T).argmax(1) for part in points.split(_BLOCK)])
+        centres = F.normalize(torch.zeros_like(centres).index_add_(0, cells, points), dim=1)
+    return cells, centres
 
 
 def half_whitening(points: Tensor, dimensions: int = _DIMENSIONS) -> Tensor:

@@ -60,6 +60,11 @@ class Distinct:
         return first.scatter_reduce_(0, self.groups, self.rows, "amin", include_self=False)[points]
 
     @property
+    def firsts(self) -> Tensor:
+        """The first image of every point."""
+        return self.rows_of(torch.arange(len(self)))
+
+    @property
     def weights(self) -> Tensor:
         """For each of `rows`, a weight that makes its group count once."""
         return 1 / self.groups.bincount()[self.groups]

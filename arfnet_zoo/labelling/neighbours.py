@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from arfnet_zoo.labelling.centroids import half_whitening
+from arfnet_zoo.labelling.centroids import half_whitening, k_means
 from arfnet_zoo.labelling.settings import Labelling
 
 # These bound time and memory; results hardly depend on them.
@@ -105,10 +105,7 @@ def _searches(points: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
     if len(points) <= _CANDIDATES:
         yield everything, everything
         return
-    centres = points[::_CELL]
-    for _ in range(3):
-        cells = torch.cat([(part @ centres.T).argmax(1) for part in points.split(_SAMPLE)])
-        centres = F.normalize(torch.zeros_like(centres).index_add_(0, cells, points), dim=1)
+    cells, centres = k_means(points, points[::_CELL], rounds=3)
     counts = cells.bincount(minlength=len(centres))
     for cell in counts.nonzero()[:, 0]:
         order = (centres @ centres[cell]).argsort(descending=True)

@@ -10,6 +10,7 @@ class Labelling:
     Attributes:
         blank_spread: A frame whose pixels spread less than this many grey levels is left out.
         copy_similarity: Images this alike, in pixels and features together, count as one.
+        stray_distance: Images this many standard deviations further from the rest are not taught.
         dimensions: The size of the space in which images are compared.
         neighbours: How many nearest neighbours each image is linked to, at most.
         link_width: A link fades by a factor of e once its cosine is this far below the typical.
@@ -30,6 +31,7 @@ class Labelling:
 
     blank_spread: float = 2.0
     copy_similarity: float = 0.91
+    stray_distance: float = 4.0
     dimensions: int = 128
     neighbours: int = 10
     link_width: float = 0.15

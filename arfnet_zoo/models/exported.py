@@ -1,20 +1,28 @@
 """A model that `export` wrote, run by ONNX Runtime. It can only predict."""
 
+import base64
 import hashlib
 import json
 import os
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 from torch import Tensor, nn
 
+from arfnet_zoo.models.attachments import AVERAGES, attach
 from arfnet_zoo.system.errors import ZooError
 
 FORMAT_VERSION = 1
 INPUT, OUTPUT = "images", "logits"
+# With averages, the classifier's input has this name. It is no output of the file, since programs
+# that ask for every output expect the logits alone.
+FEATURES = "features"
 # The ONNX metadata entry: JSON with `format_version`, `precision`, `label_names`, `preprocessing`.
 METADATA_KEY = "arfnet_zoo"
+# Another, if the model has averages: their safetensors file in base64.
+AVERAGES_KEY = "arfnet_zoo.averages"
 
 # Its telemetry records hashes of the user's model. This is read once, when it is first imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -28,9 +36,12 @@ class ExportedModel(nn.Module):
         graph = path.read_bytes()
         self.digest = hashlib.sha256(graph).hexdigest()
         try:
+            graph, metadata = _prepared(graph)
+            facts = json.loads(metadata[METADATA_KEY])
+            if encoded := metadata.get(AVERAGES_KEY):
+                attach(self, AVERAGES, safetensors.torch.load(base64.b64decode(encoded)))
             # From bytes, so that the graph cannot pull in other files as external data.
             self._session = open_session(graph)
-            facts = json.loads(self._session.get_modelmeta().custom_metadata_map[METADATA_KEY])
         except Exception as error:  # ONNX Runtime's errors have no common base.
             raise ZooError(
                 f"{str(path)!r} is damaged or was not written by `arfnet-zoo export`; "
@@ -47,8 +58,24 @@ class ExportedModel(nn.Module):
         }
 
     def forward(self, images: Tensor) -> Tensor:
+        return self.outputs(images)[0]
+
+    def outputs(self, images: Tensor) -> tuple[Tensor, ...]:
+        """The logits and, if the file has averages, the `[B, D]` features."""
         inputs = {INPUT: images.float().contiguous().numpy(force=True)}
-        return torch.from_numpy(self._session.run([OUTPUT], inputs)[0])
+        return tuple(map(torch.from_numpy, self._session.run(None, inputs)))
+
+
+def _prepared(graph: bytes) -> tuple[bytes, dict[str, str]]:
+    """The graph, with the features as a second output if it has averages, and its metadata."""
+    import onnx
+
+    proto = onnx.load_from_string(graph)
+    metadata = {entry.key: entry.value for entry in proto.metadata_props}
+    if AVERAGES_KEY not in metadata:
+        return graph, metadata
+    proto.graph.output.append(onnx.helper.make_empty_tensor_value_info(FEATURES))
+    return proto.SerializeToString(), metadata
 
 
 def refuse_exported(model: nn.Module, verb: str) -> None:

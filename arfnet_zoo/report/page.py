@@ -10,6 +10,7 @@ from datetime import date
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from arfnet_zoo.data.files import PathLike
@@ -62,6 +63,7 @@ def write_report(
     before: tuple[Network, Tensor],
     after: tuple[Network, Tensor],
     subject: Subject = Subject(),  # noqa: B008
+    strays: Tensor | None = None,
 ) -> None:
     import jinja2
 
@@ -69,7 +71,9 @@ def write_report(
     old, new = sides
     # Images are in an order set by their content, so any prefix is a fair sample.
     changed = (old.labels != new.labels).nonzero()[:, 0]
-    unsure = new.scores.argsort()[:_UNSURE]
+    strays = torch.arange(0) if strays is None else strays
+    unsure = new.scores.argsort()
+    unsure = unsure[~torch.isin(unsure, strays)][:_UNSURE]
     mapped = (changed if len(changed) else unsure)[:_MAPS]
     points = [scatter(side.logits[:_POINTS]) for side in sides]
     classes = _class_counts(sides, len(names))
@@ -101,6 +105,9 @@ def write_report(
         changed=_cards(images, paths, changed[:_CHANGED], sides),
         changes=len(changed),
         table=_changes_table(changed, paths, names, sides),
+        strays=_cards(images, paths, strays[:_CHANGED], sides),
+        stray_count=len(strays),
+        stray_table=_table(["path"], [[paths[index]] for index in strays.tolist()]),
         unsure=_cards(images, paths, unsure, sides),
     )
     if not distributed.is_leader():
@@ -126,16 +133,19 @@ def _relative(path: Path | None, folder: Path | None) -> str:
 def _changes_table(
     changed: Tensor, paths: list[str], names: list[str], sides: tuple[_Side, _Side]
 ) -> str:
-    """A data URL of CSV that lists every changed image."""
     old, new = (side.labels[changed].tolist() for side in sides)
+    rows = zip(changed.tolist(), old, new, strict=True)
+    return _table(["path", "before", "after"], [[paths[i], names[a], names[b]] for i, a, b in rows])
+
+
+def _table(headings: list[str], rows: list[list[str]]) -> str:
+    """A data URL of CSV, whose rows are a path and then class names."""
     file = io.StringIO()
     writer = csv.writer(file)
-    writer.writerow(["path", "before", "after"])
+    writer.writerow(headings)
     writer.writerows(
-        [_as_text(path, "./"), _as_text(names[before], "'"), _as_text(names[after], "'")]
-        for path, before, after in sorted(
-            zip([paths[index] for index in changed.tolist()], old, new, strict=True)
-        )
+        [_as_text(path, "./"), *(_as_text(name, "'") for name in names)]
+        for path, *names in sorted(rows)
     )
     text = file.getvalue()
     data = text.encode("ascii" if text.isascii() else "utf-8-sig", "backslashreplace")

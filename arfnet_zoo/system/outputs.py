@@ -16,7 +16,8 @@ from arfnet_zoo.system.errors import ZooError, explain_full_disk, first_line, li
 PathLike = str | os.PathLike[str]
 
 CONFIG_FILE, WEIGHTS_FILE, CARD_FILE = "config.json", "model.safetensors", "README.md"
-ATTACHED_FILES = {name: f"{name}.safetensors" for name in ("examiner", "guide_heads", "learned")}
+_ATTACHMENTS = "averages", "examiner", "guide_heads", "learned"
+ATTACHED_FILES = {name: f"{name}.safetensors" for name in _ATTACHMENTS}
 PROCESSOR_FILE = "preprocessor_config.json"
 OPTIONAL_FILES = {PROCESSOR_FILE, *ATTACHED_FILES.values()}
 _MODEL_FILES = {CONFIG_FILE, WEIGHTS_FILE, CARD_FILE, *OPTIONAL_FILES}

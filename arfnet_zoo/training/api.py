@@ -1,6 +1,6 @@
 """A source model from labelled images."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,8 @@ from arfnet_zoo.engine.loop import Schedule, fit
 from arfnet_zoo.engine.network import Network
 from arfnet_zoo.guides.heads import fit_guide_heads, set_guide_heads
 from arfnet_zoo.guides.registry import DEFAULT_GUIDES, GUIDES, choose_guides
+from arfnet_zoo.inference.familiarity import TOO_FEW, distinct_rows, record_averages, set_averages
+from arfnet_zoo.labelling.averages import LEAST_IMAGES, Averages, Familiarity
 from arfnet_zoo.labelling.heads import fit_head
 from arfnet_zoo.models import ARFNet
 from arfnet_zoo.models.exported import refuse_exported
@@ -36,7 +38,7 @@ _CLASSES_SHOWN = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
-class Training(Schedule):
+class Training(Schedule, Familiarity):
     """Settings of `train`.
 
     Attributes:
@@ -49,6 +51,10 @@ class Training(Schedule):
     label_smoothing: float = 0.0
     trunk: bool = True
     examiner: bool = False
+
+    def __post_init__(self) -> None:
+        Schedule.__post_init__(self)
+        Familiarity.__post_init__(self)
 
 
 def train(
@@ -170,7 +176,8 @@ def train_on(
         resized = copy_of(model)
         resized.reset_classifier(len(names))
         network = Network(resized, images.preprocessing, Runtime.detect())
-        _fit(network, images, labels.to(network.runtime.device), len(names), settings)
+        extract = _fit(network, images, labels.to(network.runtime.device), len(names), settings)
+        averages = _record(network, images, extract, settings)
         changes = resized.state_dict() | network.changes(resized)
         examiner = None
         if settings.examiner:
@@ -182,12 +189,14 @@ def train_on(
             config_of(model).update(label_names=names, num_classes=len(names))
             model.adaptation, model.examiner = None, examiner
             set_guide_heads(model, heads)
+            set_averages(model, averages)
             return model.eval()
 
 
 def _fit(
     network: Network, images: ImageSet, labels: Tensor, classes: int, settings: Training
-) -> None:
+) -> Callable[[], Tensor]:
+    """Train the network. Return what gives its `[N, D]` features at the least cost."""
     network.freeze(settings.freeze if settings.epochs else 0)
     feed = Feed(network, images, whole if network.frozen else shifted)
     smoothing = settings.label_smoothing
@@ -197,14 +206,34 @@ def _fit(
         if settings.epochs and objective.updates_statistics:
             reestimate_norms([network.model], Feed(network, images))
 
+    def extract(title: str) -> Tensor:
+        if network.frozen:
+            return feed.outputs().features
+        return encode(images, network.snapshot(), network.runtime, title)
+
     settle_statistics()
-    if network.frozen:
-        features = feed.outputs().features
-    else:
-        features = encode(images, network.snapshot(), network.runtime, "Extracting features")
+    features = extract("Extracting features")
     network.set_head(
         fit_head(features, labels, classes, bias=network.has_bias, label_smoothing=smoothing)
     )
-    if settings.epochs:
-        fit(network, objective, images, settings, "Training")
+    if not settings.epochs:
+        return lambda: features
+    fit(network, objective, images, settings, "Training")
     settle_statistics()
+    return lambda: extract("Averaging the images")
+
+
+def _record(
+    network: Network, images: ImageSet, extract: Callable[[], Tensor], settings: Training
+) -> Averages | None:
+    if not settings.averages:
+        return None
+    averages = None
+    if len(images) >= LEAST_IMAGES:
+        features = extract().cpu()
+        logits = network.head.detached()(features)
+        rows = distinct_rows(images, features, logits, network.runtime)
+        averages = record_averages(features, logits, rows, settings)
+    if averages is None:
+        log.info(TOO_FEW)
+    return averages

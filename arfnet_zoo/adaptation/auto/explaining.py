@@ -19,10 +19,13 @@ UNCERTAIN = (
 )
 
 
-def describe_copies(images: int, distinct: Distinct) -> list[str]:
-    blank, copies = images - len(distinct.rows), len(distinct.rows) - len(distinct)
-    notes = [f"Blank frames were left out: {blank}."] if blank else []
-    return notes + ([f"Copies and near-copies were counted once: {copies}."] if copies else [])
+def describe_left_out(images: int, distinct: Distinct, strays: int) -> list[str]:
+    counts = {
+        "Blank frames were left out": images - len(distinct.rows),
+        "Copies and near-copies were counted once": len(distinct.rows) - len(distinct),
+        "Images that seem to belong to no class were left out": strays,
+    }
+    return [f"{what}: {count}." for what, count in counts.items() if count]
 
 
 def describe_labels(job: Job) -> str:

@@ -59,6 +59,9 @@ class Lesson:
     def only(self, chosen: Tensor) -> "Lesson":
         return Lesson(self.scores, self.weights * chosen)
 
+    def without(self, rows: Tensor) -> "Lesson":
+        return Lesson(self.scores, self.weights.index_fill(0, rows, 0))
+
     def head(self, network: Network, features: Tensor, settings: "Auto") -> Head:
         source = network.head.detached()
         return teach_head(source, features, self.scores, self.weights, settings, network.has_bias)
@@ -104,7 +107,12 @@ def learn(
 
 
 def learn_from_labels(
-    job: Job, features: Tensor, distinct: Distinct, spreader: Spreader, settings: "Auto"
+    job: Job,
+    features: Tensor,
+    distinct: Distinct,
+    spreader: Spreader,
+    strays: Tensor,
+    settings: "Auto",
 ) -> Learned | None:
     """`learn` with the job's labels spread over the images, and then calibrate the scores.
 
@@ -112,7 +120,8 @@ def learn_from_labels(
     """
 
     def lesson_from(known: Known) -> Lesson:
-        return Lesson.with_labels(distinct, broadcast(spreader.scores(known)), len(features), known)
+        scores = broadcast(spreader.scores(known))
+        return Lesson.with_labels(distinct, scores, len(features), known).without(strays)
 
     lesson = lesson_from(job.known)
     if not lesson.weights.any():

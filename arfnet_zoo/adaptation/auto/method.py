@@ -12,17 +12,20 @@ from arfnet_zoo.adaptation.auto.observing import observe
 from arfnet_zoo.adaptation.job import Job, Outcome
 from arfnet_zoo.engine.loop import Schedule
 from arfnet_zoo.guides.registry import DEFAULT_GUIDES, GUIDES
+from arfnet_zoo.labelling.averages import LEAST_IMAGES
 from arfnet_zoo.labelling.folder import Distinct, Observations, distinct_images
 from arfnet_zoo.labelling.neighbours import effective_classes
 from arfnet_zoo.labelling.predictors import Prior, combine
 from arfnet_zoo.labelling.propagation import propagate
 from arfnet_zoo.labelling.settings import Labelling, Spreading, Teaching
 from arfnet_zoo.labelling.spreading import Spreader
+from arfnet_zoo.labelling.strays import find_strays
 from arfnet_zoo.system.distributed import broadcast
 from arfnet_zoo.system.errors import ZooError
 from arfnet_zoo.system.randomness import own_generators
 
 _POSITIVE = (
+    "stray_distance",
     "dimensions",
     "neighbours",
     "link_width",
@@ -71,25 +74,39 @@ class Auto(Schedule, Labelling, Teaching, Spreading):
     def conclude(self, job: Job, seen: Observations) -> Outcome:
         """Everything after the pass over the images."""
         before, features = seen.predictors[0].logits, seen.features[0]
-        kept = Outcome(job.source, before, before, job.guides)
+        kept = Outcome(job.source, before, before, (features, features), job.guides)
+        surveyed, least = self.survey(seen), 2 if job.known else max(self.least_images, 2)
+        kept = replace(kept, distinct=surveyed[0].firsts if surveyed else torch.arange(0))
         if not self.epochs:
             return kept.noting("No training was asked for.")
-        surveyed, least = self.survey(seen), 2 if job.known else max(self.least_images, 2)
         if surveyed is None or len(surveyed[0]) < least:
             return kept.noting(f"Fewer than {least} distinct images are too few to learn from.")
         distinct, prior = surveyed
-        kept = kept.noting(
-            *explaining.describe_copies(len(before), distinct),
+        strays = broadcast(self._strays(job, seen, distinct, prior))
+        kept = replace(kept, strays=strays).noting(
+            *explaining.describe_left_out(len(before), distinct, len(strays)),
             *explaining.describe_prior(prior),
             **explaining.prior_evidence(prior),
         )
         if job.known:
             spreader = Spreader(distinct, prior, self, self)
-            if learned := learn_from_labels(job, features, distinct, spreader, self):
+            if learned := learn_from_labels(job, features, distinct, spreader, strays, self):
                 return _adapted(kept.noting(explaining.describe_labels(job)), learned)
             return kept.noting("By the given labels, no image belongs to any class.")
 
         return self._without_labels(job, features, distinct, prior, kept)
+
+    def _strays(self, job: Job, seen: Observations, distinct: Distinct, prior: Prior) -> Tensor:
+        """The images that were answered "none of these", and those that the guides find."""
+        is_named = job.known.classes < len(job.names)
+        named, strays = job.known.rows[is_named], job.known.rows[~is_named]
+        if (guided := seen.features[1:]) and len(distinct) >= LEAST_IMAGES:
+            guesses, labelled = prior.log_probabilities().argmax(1), distinct.points_of(named)
+            is_stray = find_strays(
+                guided, distinct.firsts, guesses, labelled[labelled >= 0], self.stray_distance
+            )
+            strays = torch.cat([strays, distinct.rows[is_stray[distinct.groups]]])
+        return strays.unique()
 
     def _without_labels(
         self, job: Job, features: Tensor, distinct: Distinct, prior: Prior, kept: Outcome
@@ -104,7 +121,8 @@ class Auto(Schedule, Labelling, Teaching, Spreading):
             return kept.noting("Labelling the images together confirmed every prediction.")
         if broadcast(graph.agreement(new) < graph.agreement(old)):
             return kept.noting("The new labels were less consistent than the source model's.")
-        learned = learn(job, features, distinct, Lesson.of(distinct, scores, len(features)), self)
+        lesson = Lesson.of(distinct, scores, len(features)).without(kept.strays)
+        learned = learn(job, features, distinct, lesson, self)
         return _accept(kept, _adapted(kept, learned), distinct, new)
 
     def _weigh_evidence(self, distinct: Distinct, prior: Prior) -> tuple[bool, list[str]]:
@@ -126,7 +144,8 @@ class Auto(Schedule, Labelling, Teaching, Spreading):
 
 def _adapted(kept: Outcome, learned: Learned) -> Outcome:
     after = learned.network.head.detached()(learned.features)
-    adapted = replace(kept, network=learned.network, after=after)
+    features = kept.features[0], learned.features
+    adapted = replace(kept, network=learned.network, after=after, features=features)
     return adapted.noting(*learned.notes, **learned.evidence)
 
 

@@ -1,20 +1,19 @@
 """One pass of the model and of each guide over the images."""
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from arfnet_zoo.adaptation.job import Job
 from arfnet_zoo.data.images import ImageSet
 from arfnet_zoo.engine.feed import encode
 from arfnet_zoo.engine.network import Network
+from arfnet_zoo.engine.pixels import pixel_summaries
 from arfnet_zoo.guides.features import image_features, name_cosines, name_embeddings
 from arfnet_zoo.guides.registry import GUIDES
 from arfnet_zoo.labelling.folder import Observations
 from arfnet_zoo.labelling.predictors import Predictor
-from arfnet_zoo.system.runtime import Runtime
 
-_THUMBNAIL, _BLOCK = 8, 4096
+_BLOCK = 4096
 
 
 def observe(job: Job) -> Observations:
@@ -48,15 +47,3 @@ def assemble(
 
 def model_features(network: Network, images: ImageSet) -> Tensor:
     return encode(images, network.snapshot(), network.runtime, "Running the model").cpu()
-
-
-def pixel_summaries(images: ImageSet, runtime: Runtime) -> Tensor:
-    """For each image, the spread of its pixels and then a thumbnail less its mean colour."""
-
-    def summarise(frames: Tensor) -> Tensor:
-        planes = images.preprocessing.centre(frames).permute(0, 3, 1, 2).float().contiguous()
-        spread, mean = torch.std_mean(planes, (2, 3), correction=0, keepdim=True)
-        thumbnails = F.adaptive_avg_pool2d(planes, _THUMBNAIL) - mean
-        return torch.cat([spread.amax(1).flatten(1), thumbnails.flatten(1)], 1).to(runtime.device)
-
-    return encode(images, summarise, runtime, "Looking for copies").cpu()
