@@ -24,7 +24,6 @@ ABLATIONS = {
     "nothing": {},
     "the first shift": {"first_shift": 0},
     "the shift in each round": {"shift": 0},
-    "the guide heads' extra weight": {"guide_head_weight": 1},
     "centroids": {"centroid_weight": 0},
     "evening out": {"balance_weight": 0},
     "the fading of far links": {"link_width": 1e6},

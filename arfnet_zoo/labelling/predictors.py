@@ -64,7 +64,6 @@ def combine(predictors: Sequence[Predictor], graph: Graph, settings: Labelling) 
         agreement = graph.agreement(own)
         bounded = min(max(agreement, 0.01), 0.99)
         weight = bounded / (1 - bounded)
-        weight *= settings.guide_head_weight if predictor.kind == "head" else 1
         vote = Vote(predictor.title, predictor.kind, agreement, weight)
         if predictor.kind == "names":
             overlap = _overlap(own, labels[0], predictor.logits.shape[1])

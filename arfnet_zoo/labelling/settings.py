@@ -16,7 +16,6 @@ class Labelling:
         link_width: A link fades by a factor of e once its cosine is this far below the typical.
         one_way_weight: The weight of a link that is not mutual, and of every class's free vote.
         sharpness: The spread to which each predictor's logits are scaled.
-        guide_head_weight: How much more a guide head counts than an equally consistent model.
         least_agreement: Below this, class names are ignored and the source model is kept.
         name_lead: By what cosine class names must fit the images better than neutral names do.
         consistent_agreement: A model this consistent overrules class names that contradict it.
@@ -37,7 +36,6 @@ class Labelling:
     link_width: float = 0.15
     one_way_weight: float = 0.2
     sharpness: float = 2.5
-    guide_head_weight: float = 3.0
     least_agreement: float = 0.45
     name_lead: float = 0.015
     consistent_agreement: float = 0.7
