@@ -36,7 +36,10 @@ class Trial:
     def teach(self, count: int, rounds: int = ROUNDS, wrong: float = 0) -> tuple[Outcome, Known]:
         settings, classes = Auto(), len(self.source.names)
         _, seen = self.pool.observe(self.source, self.files, DEFAULT_GUIDES)
-        spreader, known = Spreader(*settings.survey(seen), settings, settings), Known()
+        spreader, known = (
+            Spreader(*settings.survey(seen, for_labels=True), settings, settings),
+            Known(),
+        )
         answers = self.pool.truth(self.source, self.files)
         torch.manual_seed(self.seed)
         errors = torch.randint_like(answers, 1, classes) * (torch.rand(len(answers)) < wrong)

@@ -175,7 +175,7 @@ def spreader_of(count, classes):
     features, logits = torch.randn(count, 8), torch.randn(count, classes)
     predictors, spread = [Predictor("", "model", logits)], torch.full([count], 50.0)
     seen = Observations([features], predictors, torch.randn(count, 192), spread)
-    return Spreader(*Auto().survey(seen), Auto(), Auto())
+    return Spreader(*Auto().survey(seen, for_labels=True), Auto(), Auto())
 
 
 @given(st.integers(2, 40), st.integers(0, 10), st.integers(1, 50))

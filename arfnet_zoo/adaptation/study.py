@@ -56,7 +56,7 @@ class Study:
         self.paths = [canonical(path) for path in self._job.images.paths if path]
         with seeded(seed):
             self._seen = observe(self._job)
-        if not (surveyed := self._method.survey(self._seen)):
+        if not (surveyed := self._method.survey(self._seen, for_labels=True)):
             raise ZooError("There are not two distinct images to choose between; add more.")
         self._spreader = Spreader(*surveyed, self._method, self._method)
 

@@ -70,21 +70,30 @@ class Distinct:
         return 1 / self.groups.bincount()[self.groups]
 
 
-def distinct_images(seen: Observations, settings: Labelling) -> Distinct | None:
-    """The distinct images and their graph, or `None` if there are not even two."""
+def distinct_images(
+    seen: Observations, settings: Labelling, *, by_layout: bool = False
+) -> Distinct | None:
+    """The distinct images and their graph, or `None` if there are not even two.
+
+    Args:
+        by_layout: Compare the thumbnails too, which show the outline that pooled features lose.
+    """
     rows = (seen.spread >= settings.blank_spread).nonzero()[:, 0]
     if len(rows) < 2:
         return None
 
-    def space(groups: Tensor) -> Tensor:
-        parts = [group_means(part, groups, rows) for part in seen.features]
+    def space(groups: Tensor, *more: Tensor) -> Tensor:
+        parts = [group_means(part, groups, rows) for part in (*seen.features, *more)]
         return joint_space(parts, settings.dimensions)
 
     points = space(torch.arange(len(rows)))
     groups = find_copies(points, seen.thumbnails[rows], settings)
     if (count := int(groups.max()) + 1) < 2:
         return None
-    points = points if count == len(rows) else space(groups)
+    if by_layout:
+        points = space(groups, seen.thumbnails)
+    elif count < len(rows):
+        points = space(groups)
     predictors = [replace(p, logits=group_means(p.logits, groups, rows)) for p in seen.predictors]
     graph = Graph.of(points, effective_classes(predictors[0].logits.argmax(1)), settings)
     return Distinct(rows, groups, points, predictors, graph)

@@ -63,10 +63,13 @@ class Auto(Schedule, Labelling, Teaching, Spreading):
             job = replace(job, guides=())
         return self.conclude(job, observe(job))
 
-    def survey(self, seen: Observations) -> tuple[Distinct, Prior] | None:
-        """The distinct images and the prior over their classes, if there are at least two."""
+    def survey(self, seen: Observations, *, for_labels: bool) -> tuple[Distinct, Prior] | None:
+        """The distinct images and the prior over their classes, if there are at least two.
+
+        Thumbnails help true labels to spread, but can as well lead pseudo-labels astray.
+        """
         with own_generators(0):  # How much it draws depends on rounding, which differs by machine.
-            distinct = distinct_images(seen, self)
+            distinct = distinct_images(seen, self, by_layout=for_labels)
         if distinct is None:
             return broadcast(None)
         return broadcast((distinct, combine(distinct.predictors, distinct.graph, self)))
@@ -75,7 +78,8 @@ class Auto(Schedule, Labelling, Teaching, Spreading):
         """Everything after the pass over the images."""
         before, features = seen.predictors[0].logits, seen.features[0]
         kept = Outcome(job.source, before, before, (features, features), job.guides)
-        surveyed, least = self.survey(seen), 2 if job.known else max(self.least_images, 2)
+        surveyed = self.survey(seen, for_labels=bool(job.known))
+        least = 2 if job.known else max(self.least_images, 2)
         kept = replace(kept, distinct=surveyed[0].firsts if surveyed else torch.arange(0))
         if not self.epochs:
             return kept.noting("No training was asked for.")
