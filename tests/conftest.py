@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, settings
 from stand_in_hub import StandInHub
 from toys import CLASSES, tiny, write_domain, write_strays
 
-from arfnet_zoo import export, save, train
+from arfnet_zoo import export, save, train, tune_process
 from arfnet_zoo.cli import main
 from arfnet_zoo.models.catalogue import TRUNKS
 from arfnet_zoo.system.download import DownloadError, download
@@ -28,6 +28,7 @@ settings.load_profile("quick")
 # The tests run side by side, and tiny models round the same way everywhere on one thread.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+tune_process()
 # A background job ignores Ctrl-C, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # Guide heads take real guides and seconds, so only the tests that name their guides fit them.

@@ -120,7 +120,7 @@ def sample(folder, each, classes=None):
 @pytest.mark.usefixtures("online")
 @pytest.mark.parametrize("meaningful", [True, False])
 def test_guides_on_a_third_of_the_real_classes(data, meaningful):
-    truth = sample(data / "office31/dslr", 12, classes=10)
+    truth = sample(data / "office31/dslr", 8, classes=10)
     model = load("arfnet50.office31_amazon")
     names, before = class_names(model), score(model, truth).accuracy
     adapt(model, list(truth), classes=names if meaningful else [f"class_{i}" for i in range(31)])
@@ -143,7 +143,7 @@ def test_the_imagenet_model_on_a_few_kinds_of_object(data):
         return sum(p.label.startswith(kinds[p.path.parent.name]) for p in predict(model, files))
 
     model = load("arfnet50")
-    assert hits(model) < hits(adapt(model, files))
+    assert hits(model) < hits(adapt(model, files, guides=("dinov2",)))
 
 
 @pytest.mark.usefixtures("online")

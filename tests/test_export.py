@@ -39,7 +39,12 @@ def test_it_predicts_as_the_model_does(
     assert [p.label for p in ours] == [p.label for p in theirs]
     assert [p.score for p in ours] == pytest.approx([p.score for p in theirs], abs=1e-3)
     assert [p.unfamiliar for p in ours] == [p.unfamiliar for p in theirs]
-    assert {p.unfamiliar for p in predict(load(exported), source_folder)} == {True, False}
+    assert (
+        sum(p.unfamiliar for p in theirs)
+        > 36
+        > 7
+        > evaluate(load(exported), source_folder).unfamiliar
+    )
     measured = json.loads(run("evaluate", exported, target_folder, "--json"))
     assert measured["accuracy"] == evaluate(model, target_folder).accuracy
     assert len(run("predict", exported, target_folder).splitlines()) == 73

@@ -23,7 +23,7 @@ from arfnet_zoo.system.terminal import printable, printable_lines
 
 QUICK = "--method", "shot", "--epochs", 0
 REPORT = Path("out.report.html")
-MODEL_FILES = ["README.md", "config.json", "model.safetensors"]
+MODEL_FILES = ["README.md", "averages.safetensors", "config.json", "model.safetensors"]
 ESCAPE = "\x1b]0;title\x07\x9b2J"
 
 

@@ -27,7 +27,12 @@ def test_one_folder_serves_load_timm_and_transformers(trained, target_folder, tm
     model = configure(trained(name), mean=(0.4, 0.5, 0.6), std=(0.3, 0.3, 0.2))
     adapt(model, target_folder, method="shot", epochs=1)
     folder = save(model.to(memory_format=torch.channels_last), tmp_path / "model")
-    assert set(contents(folder)) == {"config.json", "model.safetensors", "README.md"}
+    assert set(contents(folder)) == {
+        "config.json",
+        "model.safetensors",
+        "README.md",
+        "averages.safetensors",
+    }
     assert str(tmp_path.parent).encode() not in b"".join(contents(folder).values())
 
     loaded = load(folder)

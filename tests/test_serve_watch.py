@@ -153,7 +153,7 @@ def test_the_unfamiliar_share_starts_afresh_with_each_model(model, saved, image,
     stray = (stray_folder / "stray-0.png").read_bytes()
     with watched(saved) as server:
         server.client.post("/predict", files=[("file", x) for x in (image, stray, stray, stray)])
-        assert flags() == [3, 4, 0.75, pytest.approx(0.05, abs=0.02)]
+        assert flags() == [3, 4, 0.75, pytest.approx(0.04, abs=0.02)]
         set_averages(model, None)
         save(model, saved, overwrite=True)
         wait_for(lambda: flags() == [3, None, None, None])

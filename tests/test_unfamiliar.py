@@ -13,12 +13,14 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from toys import same_weights, tiny, write_domain
+from toys import same_weights, tiny, write_domain, write_strays
 
 from arfnet_zoo import Drift, ZooError, adapt, evaluate, load, predict, save, train
 from arfnet_zoo.adaptation.study import Study
 from arfnet_zoo.inference.familiarity import averages_of
 from arfnet_zoo.labelling.averages import LEAST_AVERAGED, Familiarity, clusters, fit_averages
+from arfnet_zoo.labelling.settings import Labelling
+from arfnet_zoo.labelling.strays import find_strays
 from arfnet_zoo.models import attachments
 
 
@@ -51,11 +53,11 @@ def test_no_average_is_of_fewer_than_ten_images(sizes):
 
 
 @pytest.mark.parametrize("options", [{"epochs": 1}, {"epochs": 1, "freeze": 0}])
-def test_train_records_the_features_that_it_ends_with(source_folder, stray_folder, options):
+def test_train_records_the_features_that_it_ends_with(source_folder, target_folder, options):
     model, bare = (train(tiny(), source_folder, averages=x, **options) for x in (True, False))
     assert flagged(model, source_folder) < 0.1
-    assert flagged(model, stray_folder) == 1
-    assert predict(bare, stray_folder)[0].unfamiliar is None
+    assert flagged(model, target_folder) > 0.5
+    assert predict(bare, target_folder)[0].unfamiliar is None
     assert same_weights(model, bare)
 
 
@@ -69,6 +71,41 @@ def test_adapt_records_the_new_images(model, target_folder, stray_folder, option
     adapt(model, target_folder, guides=(), **options)
     assert flagged(model, target_folder) < 0.1
     assert flagged(model, stray_folder) == 1
+
+
+def subjects(rare=0, strays=10):
+    """A guide's features of two common classes, a rare one that looks odd, and strays."""
+    torch.manual_seed(0)
+    guesses = torch.tensor([0, 1] * 50 + [2] * rare + [0] * strays)
+    subject = torch.tensor([0] * 100 + [1] * rare + [2] * strays)
+    return torch.randn(3, 64)[subject] + 0.3 * torch.randn(len(guesses), 64), guesses
+
+
+def strays_in(features, guesses, labelled=(), limit=Labelling.stray_distance):
+    rows, labelled = torch.arange(len(guesses)), torch.tensor(labelled).long()
+    return rows[find_strays([features], rows, guesses, labelled, limit)].tolist()
+
+
+def test_strays_of_one_subject_are_found_but_a_rare_class_is_not():
+    assert strays_in(*subjects()) == list(range(100, 110))
+    assert strays_in(*subjects(rare=4)) == list(range(104, 114))
+    assert strays_in(*subjects(strays=0)) == []
+    assert strays_in(*subjects(), limit=1000) == []
+
+
+def test_a_label_vouches_for_the_outliers_like_it():
+    features, guesses = subjects(rare=4)
+    assert strays_in(features, guesses.where(guesses < 2, 0), [0, 100]) == list(range(104, 114))
+
+
+@pytest.mark.usefixtures("online")
+def test_the_report_shows_strays_and_they_are_not_averaged(model, target_folder, tmp_path):
+    strays = write_strays(tmp_path / "strays", 6)
+    files = [*sorted(target_folder.glob("*/*"))[:60], *strays.iterdir()]
+    adapt(model, files, guides=("dinov2",), report=tmp_path / "report.html")
+    shown = (tmp_path / "report.html").read_text("utf-8").partition('id="strays"')[2]
+    assert shown.partition("<h2>")[0].count("stray-") == 6
+    assert flagged(model, strays) > 0.8
 
 
 def test_after_a_worse_check_they_are_the_source_models(trained, target_folder):

@@ -41,9 +41,10 @@ def find_strays(
     for _ in range(_ROUNDS):  # Strays widen the spread, and so hide each other at first.
         away = distances(rows, rows[~is_stray], 0.5)
         usual = away[~is_stray].median()
-        is_stray = away > usual + limit * _NORMAL_SPREAD * (away[~is_stray] - usual).abs().median()
+        fence = usual + limit * _NORMAL_SPREAD * (away[~is_stray] - usual).abs().median()
+        is_stray = away > fence
     if len(vouched := labelled[is_stray[labelled]]):
-        is_stray[is_stray.clone()] = distances(rows[is_stray], rows[vouched], 0) > usual
+        is_stray[is_stray.clone()] = distances(rows[is_stray], rows[vouched], 0) > fence
         is_stray[vouched] = False
     # Outliers that make up most of a class are that class, however odd it looks.
     is_scarce = scarcity(guesses, (~is_stray).float(), int(guesses.max()) + 1) >= 0.5
