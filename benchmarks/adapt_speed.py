@@ -6,7 +6,6 @@ python benchmarks/adapt_speed.py path/to/office31 dslr webcam
 import argparse
 import multiprocessing
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -14,7 +13,9 @@ import timm
 import torch
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
-from workloads import ZOO, run
+from workloads import ZOO, clock, run
+
+from arfnet_zoo.system.device import choose_device
 
 MODEL = "arfnet50.office31_amazon"
 REFERENCE_EPOCHS = 15
@@ -24,17 +25,19 @@ def reference_epoch(folder: Path) -> float:
     """Seconds for one epoch: fp32, batch 64, a training step and two forward passes an image."""
     steps = [transforms.Resize((256, 256)), transforms.RandomCrop(224), transforms.ToTensor()]
     loader = DataLoader(datasets.ImageFolder(folder, transforms.Compose(steps)), 64, shuffle=True)
-    model = timm.create_model("resnet50", num_classes=31)
+    device = choose_device()
+    model = timm.create_model("resnet50", num_classes=31).to(device)
     optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9, nesterov=True)
-    started = time.perf_counter()
-    for images, _ in loader:
+    started = clock()
+    for batch, _ in loader:
+        images = batch.to(device)
         with torch.no_grad():
             labels = model.eval()(images).argmax(1)  # For the pseudo-labels.
             model(images)  # For the authors' evaluation in each epoch.
         optimizer.zero_grad()
         torch.nn.functional.cross_entropy(model.train()(images), labels).backward()
         optimizer.step()
-    return time.perf_counter() - started
+    return clock() - started
 
 
 if __name__ == "__main__":

@@ -4,12 +4,12 @@ python benchmarks/training_step.py
 """
 
 import argparse
-import time
 
 import timm
 import torch
 import torch.nn.functional as F
 from PIL import Image
+from workloads import clock
 
 from arfnet_zoo import tune_process
 from arfnet_zoo.data.images import read_images
@@ -26,16 +26,18 @@ CLASSES = 31
 
 def plain(name: str, batch: int, steps: int) -> float:
     """The usual loop, on a batch that is already prepared."""
-    model = timm.create_model(name, num_classes=CLASSES).train()
+    device = Runtime.detect().device
+    model = timm.create_model(name, num_classes=CLASSES).train().to(device)
     optimizer = torch.optim.SGD(model.parameters(), 1e-3, momentum=0.9)
-    images, labels = torch.randn(batch, 3, 224, 224), torch.randint(CLASSES, (batch,))
+    images = torch.randn(batch, 3, 224, 224, device=device)
+    labels = torch.randint(CLASSES, (batch,), device=device)
     for step in range(steps + 1):
         if step == 1:  # The first step warms up.
-            started = time.perf_counter()
+            started = clock()
         optimizer.zero_grad()
         F.cross_entropy(model(images), labels).backward()
         optimizer.step()
-    return batch * steps / (time.perf_counter() - started)
+    return batch * steps / (clock() - started)
 
 
 def ours(name: str, batch: int, steps: int) -> float:
@@ -47,9 +49,9 @@ def ours(name: str, batch: int, steps: int) -> float:
     labels = torch.randint(CLASSES, (batch,), device=network.runtime.device)
     objective = Supervised(Feed(network, images, shifted), F.one_hot(labels, CLASSES).float())
     for epochs in (1, steps):
-        started = time.perf_counter()
+        started = clock()
         fit(network, objective, images, Schedule(epochs=epochs, batch_size=batch), "Timing")
-    return batch * steps / (time.perf_counter() - started)
+    return batch * steps / (clock() - started)
 
 
 if __name__ == "__main__":

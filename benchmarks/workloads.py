@@ -1,4 +1,4 @@
-"""Folders of any size made from real images, and a stopwatch for commands."""
+"""Folders of any size made from real images, and stopwatches."""
 
 import os
 import random
@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
 
+import torch
 from PIL import Image, ImageFilter, ImageOps
 
 from arfnet_zoo.data.files import find_images
@@ -44,6 +45,13 @@ def photos(source: Path, count: int) -> Path:
         (folder / path.parent.name).mkdir(parents=True, exist_ok=True)
         image.save(folder / path.parent.name / f"{number}.jpg", quality=90)
     return folder
+
+
+def clock() -> float:
+    """Seconds, once the GPU has done what it was given."""
+    if torch.accelerator.is_available():
+        torch.accelerator.synchronize()
+    return time.perf_counter()
 
 
 @dataclass(frozen=True)
