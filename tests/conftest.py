@@ -28,6 +28,7 @@ settings.load_profile("quick")
 # The tests run side by side, and tiny models round the same way everywhere on one thread.
 os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
+os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # Or a GPU's fp32 convolutions keep only 10 bits.
 tune_process()
 # A background job ignores Ctrl-C, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -20,7 +20,7 @@ from arfnet_zoo.labelling.heads import Head
 SKEWS = [(40, 0, 40), (0, 60, 0), (0, 50, 30), (60, 0, 20), (12, 60, 3), (60, 12, 3)]
 
 
-@pytest.mark.parametrize(("counts", "shifted"), product(SKEWS, (0, 1)))
+@pytest.mark.parametrize(("counts", "shifted"), list(product(SKEWS, (0, 1))))
 def test_skewed_folders_do_not_fall_below_the_source(model, tmp_path, counts, shifted):
     folder = write_domain(tmp_path, shifted=shifted, counts=counts)
     before = evaluate(model, folder).accuracy

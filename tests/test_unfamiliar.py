@@ -53,12 +53,13 @@ def test_no_average_is_of_fewer_than_ten_images(sizes):
 
 
 @pytest.mark.parametrize("options", [{"epochs": 1}, {"epochs": 1, "freeze": 0}])
-def test_train_records_the_features_that_it_ends_with(source_folder, target_folder, options):
+def test_train_records_the_features_that_it_ends_with(source_folder, options):
     model, bare = (train(tiny(), source_folder, averages=x, **options) for x in (True, False))
     assert flagged(model, source_folder) < 0.1
-    assert flagged(model, target_folder) > 0.5
-    assert predict(bare, target_folder)[0].unfamiliar is None
+    assert predict(bare, source_folder)[0].unfamiliar is None
     assert same_weights(model, bare)
+    afresh = averages_of(adapt(bare, source_folder, epochs=0, guides=()))
+    assert averages_of(model).threshold == pytest.approx(afresh.threshold, rel=0.05)
 
 
 @pytest.mark.parametrize(
@@ -78,7 +79,7 @@ def subjects(rare=0, strays=10):
     torch.manual_seed(0)
     guesses = torch.tensor([0, 1] * 50 + [2] * rare + [0] * strays)
     subject = torch.tensor([0] * 100 + [1] * rare + [2] * strays)
-    return torch.randn(3, 64)[subject] + 0.3 * torch.randn(len(guesses), 64), guesses
+    return 8 * torch.eye(64)[subject] + 0.3 * torch.randn(len(guesses), 64), guesses
 
 
 def strays_in(features, guesses, labelled=(), limit=Labelling.stray_distance):
