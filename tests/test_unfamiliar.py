@@ -59,7 +59,7 @@ def test_train_records_the_features_that_it_ends_with(source_folder, options):
     assert predict(bare, source_folder)[0].unfamiliar is None
     assert same_weights(model, bare)
     afresh = averages_of(adapt(bare, source_folder, epochs=0, guides=()))
-    assert averages_of(model).threshold == pytest.approx(afresh.threshold, rel=0.05)
+    assert torch.isclose(averages_of(model).threshold, afresh.threshold, rtol=0.05)
 
 
 @pytest.mark.parametrize(

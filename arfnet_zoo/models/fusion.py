@@ -55,7 +55,8 @@ class AttentionFusion(nn.Module):
         weights = self.spatial(features).to(dtype) * gain.to(dtype)[:, :, None, None]
         fused = attended = torch.addcmul(features, features, weights)
         if self.link is not None and carried is not None:
-            share = (self.link_gate / 2).to(dtype)[:, None, None]
+            # Not `/ 2`: some releases of torch cannot export a parameter and an integer together.
+            share = (self.link_gate * 0.5).to(dtype)[:, None, None]
             # Sums and products alone, since ONNX Runtime has no int8 subtraction.
             kept = torch.addcmul(attended, attended, -share)
             fused = torch.addcmul(kept, self.link(carried).to(dtype), share)
