@@ -1,6 +1,6 @@
 """Source-free domain adaptation for image classifiers. Importing registers the zoo with timm."""
 
-from arfnet_zoo.adaptation import adapt, suggest
+from arfnet_zoo.adaptation import adapt, distill, suggest
 from arfnet_zoo.engine.resuming import resumable
 from arfnet_zoo.exporting import Export, export
 from arfnet_zoo.hub import import_model, load, publish, save
@@ -27,6 +27,7 @@ __all__ = [
     "adapt",
     "class_names",
     "configure",
+    "distill",
     "evaluate",
     "export",
     "image_loader",

@@ -75,8 +75,8 @@ def adapt(
     familiarity = with_options(Familiarity(), {"averages": averages, "false_alarms": false_alarms})
     if labels is not None and not isinstance(settings, Auto):
         raise ZooError(f"Method {method} cannot learn from labels; use auto, or leave them out.")
-    answers = {} if labels is None else _answered(labels, names, folder)
-    truth = None if check is None else _answered(check, names, folder)
+    answers = {} if labels is None else answered(labels, names, folder)
+    truth = None if check is None else answered(check, names, folder)
     if truth and not _has_evidence(model, answers, truth):
         raise ZooError("Every check image is also learned from; check with other images.")
     report_path = None if report is None else check_report_path(report)
@@ -120,7 +120,7 @@ def subject_of(model: nn.Module, target: Target) -> Subject:
     return Subject(next(iter(origin(model)), ""), folder_of(target))
 
 
-def _answered(labels: Labels, names: list[str], folder: Path | None) -> Answers:
+def answered(labels: Labels, names: list[str], folder: Path | None) -> Answers:
     answers = read_labels(labels, names, folder)
     if not answers and not isinstance(labels, Mapping):
         raise ZooError(f"{str(labels)!r} has no answers yet; fill in its label column first.")

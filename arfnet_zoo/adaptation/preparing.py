@@ -50,8 +50,12 @@ def prepare(
     guides: tuple[str, ...],
     seed: int,
     familiarity: Familiarity,
+    identity: object = None,
 ) -> Job:
-    """Read the images, with any labelled ones that lie elsewhere, and copy the model."""
+    """Read the images, with any labelled ones that lie elsewhere, and copy the model.
+
+    `identity` is whatever else must be the same for the job to resume.
+    """
     runtime, preprocessing = Runtime.detect(), preprocessing_of(model)
     with seeded(seed):  # A loader that shuffles draws random numbers too.
         images = including(read_images(target, preprocessing, len(names)), answers, preprocessing)
@@ -59,7 +63,7 @@ def prepare(
     config_of(source.model)["label_names"] = names
     known, heads = known_of(answers, rows_by_path(images), names), guide_heads(model)
     labels = known.rows.tolist(), known.classes.tolist()
-    resuming.begin(model, images, method, seed, names, guides, list(heads), labels)
+    resuming.begin(model, images, method, seed, names, guides, list(heads), labels, identity)
     return Job(source, images, names, guides, heads, known, familiarity)
 
 

@@ -48,7 +48,7 @@ class Result:
             skipped=len(job.images.skipped),
             changed=int((after.argmax(1) != before.argmax(1)).sum()),
             kept_source=is_kept,
-            class_shares=_shares(after, job.names),
+            class_shares=class_shares(after, job.names),
             guides=list(outcome.guides),
             settings={**asdict(method), **asdict(job.familiarity), "seed": seed},
             notes=[*job.images.notes, *outcome.notes],
@@ -75,7 +75,7 @@ class Result:
         if found.verdict != "worse":
             return replace(self, record=record)
         job, outcome = self.job, self.outcome
-        shares = _shares(outcome.before, job.names)
+        shares = class_shares(outcome.before, job.names)
         record = replace(record, kept_source=True, changed=0, class_shares=shares)
         averages = _averages(job, outcome, outcome.features[0], outcome.before)
         return replace(self, record=record, averages=averages)
@@ -107,6 +107,6 @@ def _averages(job: Job, outcome: Outcome, features: Tensor, logits: Tensor) -> A
     return record_averages(features, logits, outcome.distinct, job.familiarity, outcome.strays)
 
 
-def _shares(logits: Tensor, names: list[str]) -> dict[str, float]:
+def class_shares(logits: Tensor, names: list[str]) -> dict[str, float]:
     counts = logits.argmax(1).bincount(minlength=len(names)).tolist()
     return {name: count / len(logits) for name, count in zip(names, counts, strict=True) if count}

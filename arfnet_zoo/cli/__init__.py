@@ -26,6 +26,7 @@ VERBS = (
     "adapt",
     "suggest",
     "review",
+    "distill",
     "predict",
     "evaluate",
     "serve",

@@ -14,7 +14,7 @@ _FINDINGS = {
     "unclear": "which could be chance",
 }
 _UNCHECKED = {
-    "unmeasured": "Accuracy was not measured: that takes labelled images (--check).",
+    "unmeasured": "Accuracy was not measured: that takes labelled images (--check, or evaluate).",
     "unchanged": "The model gives the same answers as before.",
 }
 
@@ -103,7 +103,7 @@ class Adaptation:
         lines = [f"Method {self.method}, {guides}, on {images}.", *self.notes]
         if self.kept_source:
             lines.append("The source model was kept: no prediction changed.")
-        else:
+        elif self.method != "distill":
             lines.append(f"The model was adapted: {self.changed} predictions changed.")
         shares = sorted(self.class_shares.items(), key=lambda item: -item[1])
         shown = ", ".join(f"{name} {share:.0%}" for name, share in shares[:_SHARES_SHOWN])
