@@ -1,14 +1,17 @@
 """ONNX files, in float and int8."""
 
 import json
+import os
 import shutil
+from importlib import import_module
 from pathlib import Path
 
 import onnx
 import onnxruntime
 import pytest
 import torch
-from toys import SIDE
+from onnx.numpy_helper import to_array
+from toys import SIDE, python, write_domain
 
 from arfnet_zoo import ZooError, adapt, evaluate, export, load, predict, save, train
 from arfnet_zoo.exporting import quantising
@@ -55,13 +58,38 @@ def test_it_predicts_as_the_model_does(
 )
 def test_int8(run, trained, source_folder, stray_folder, name, operation):
     save(trained(name), "source")
-    printed = run("export", "source", "-o", "small.onnx", "--int8", source_folder)
-    assert "100.0% of 48 images" in printed
+    folder = write_domain(Path("many"), shifted=0, counts=(50, 50, 50))
+    printed = run("export", "source", "-o", "small.onnx", "--int8", folder)
+    assert "100.0% of 100 images" in printed
+    # Pairs of products of larger weights overflow 16 bits on x86 without VNNI.
+    stored = onnx.load("small.onnx").graph.initializer
+    computed = [to_array(w) for w in stored if w.name.endswith("_quantized")]
+    assert max(abs(w.astype(int)).max() for w in computed if w.dtype == "int8") <= 64
     assert operation in {node.op_type for node in onnx.load("small.onnx").graph.node}
     result = evaluate(load("small.onnx"), source_folder, unknowns=stray_folder)
     assert (result.accuracy, result.caught) == (1, 12)
     assert result.unfamiliar <= 7
     assert [output.name for output in onnx.load("small.onnx").graph.output] == ["logits"]
+
+
+def test_few_images_prove_int8_weights_but_not_arithmetic(trained, source_folder, tmp_path):
+    done = export(trained("resnet18"), tmp_path / "small.onnx", int8=source_folder)
+    assert (done.agreement, done.checked, done.arithmetic) == (1, 48, "fp32")
+    assert done.path.stat().st_size < 3 * sum(p.numel() for p in trained("resnet18").parameters())
+    assert evaluate(load(done.path), source_folder).accuracy == 1
+
+
+def test_the_example_needs_no_torch(exported, target_folder, tmp_path):
+    for name in ("numpy", "onnxruntime", "PIL"):
+        package = Path(import_module(name).__file__).parent
+        for folder in (package, *package.parent.glob("*.libs")):
+            if not (tmp_path / folder.name).exists():
+                (tmp_path / folder.name).symlink_to(folder)
+    example = Path(__file__).parents[1] / "examples/run_export.py"
+    expected = predict(load(exported), target_folder)
+    alone = os.environ | {"PYTHONPATH": str(tmp_path)}  # -S hides the installed packages.
+    printed = python("-S", example, exported, *(p.path for p in expected), env=alone)
+    assert printed.splitlines() == [f"{p.path} {p.label}" for p in expected]
 
 
 def test_the_averages_can_be_left_out(run, saved, stray_folder):
@@ -73,11 +101,11 @@ def test_the_averages_can_be_left_out(run, saved, stray_folder):
 def test_int8_that_falls_short_is_not_written(model, source_folder, tmp_path, monkeypatch):
     def spoil(proto, *_):
         (weight,) = (w for w in proto.graph.initializer if w.name == "model.fc.weight")
-        flipped = onnx.numpy_helper.to_array(weight)[::-1]
+        flipped = to_array(weight)[::-1]
         weight.CopyFrom(onnx.numpy_helper.from_array(flipped, weight.name))
         return proto
 
-    monkeypatch.setattr(quantising, "quantise", spoil)
+    monkeypatch.setattr(quantising, "with_small_weights", spoil)
     (tmp_path / "old.onnx").write_text("earlier")
     with pytest.raises(ZooError, match=r"short of 98\.0%"):
         export(model, tmp_path / "old.onnx", int8=source_folder, overwrite=True)

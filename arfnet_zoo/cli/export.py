@@ -41,4 +41,9 @@ def command(
             f"The int8 model agrees with the float one on {done.agreement:.1%} of "
             f"{done.checked} images that it was not calibrated on."
         )
+        if done.arithmetic != "int8":
+            print(
+                "Only its weights are int8, so it is smaller but no faster: these images did not "
+                "show that int8 arithmetic keeps its labels. That takes 140 images or more."
+            )
     print(f"Exported to {output}")

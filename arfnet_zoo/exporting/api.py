@@ -3,6 +3,7 @@
 import random
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
@@ -12,6 +13,7 @@ from arfnet_zoo.data.images import ImageSet, read_images
 from arfnet_zoo.engine.fast import nearly_equal, probe_input
 from arfnet_zoo.hub.loading import origin
 from arfnet_zoo.inference.familiarity import averages_of
+from arfnet_zoo.inference.verdict import interval
 from arfnet_zoo.models.classifier import Classifier
 from arfnet_zoo.models.exported import ExportedModel, refuse_exported
 from arfnet_zoo.models.finite import check_finite
@@ -22,6 +24,9 @@ from arfnet_zoo.system.outputs import atomic, check_file_output
 from arfnet_zoo.system.progress import log, progress
 from arfnet_zoo.system.runtime import Runtime
 
+if TYPE_CHECKING:
+    from onnx import ModelProto
+
 LEAST_IMAGES = 20
 _MOST_CALIBRATION, _MOST_CHECKED = 64, 500
 _MOST_PARAMETERS = 500_000_000  # An ONNX file holds 2 GB.
@@ -29,11 +34,16 @@ _MOST_PARAMETERS = 500_000_000  # An ONNX file holds 2 GB.
 
 @dataclass(frozen=True)
 class Export:
-    """Where the file is and, for int8, how it did on images that it was not calibrated on."""
+    """Where the file is and, for int8, how it did on images that it was not calibrated on.
+
+    Attributes:
+        arithmetic: "int8", or "fp32" if at most the stored weights are int8.
+    """
 
     path: Path
     agreement: float | None = None
     checked: int = 0
+    arithmetic: str = "fp32"
 
 
 def export(
@@ -82,24 +92,41 @@ def export(
         if samples is None:
             return Export(path)
         calibration, checked = samples
-        log.info("Calibrating on %d images", len(calibration))
-        proto = quantising.quantise(proto, calibration, draft)
-        graph.write(proto, model, recorded, "int8", draft)
         expected = _outputs(exact, checked, "Running the float model")
-        rounded = _outputs(ExportedModel(draft), checked, "Running the int8 model")
-        matches = rounded[0].argmax(1) == expected[0].argmax(1)
-        if (agreement := int(matches.sum()) / len(checked)) < min_agreement:
+
+        def matches(candidate: "ModelProto") -> tuple[int, list[Tensor]]:
+            graph.write(candidate, model, recorded, "int8", draft)
+            rounded = _outputs(ExportedModel(draft), checked, "Running the int8 model")
+            return int((rounded[0].argmax(1) == expected[0].argmax(1)).sum()), rounded
+
+        arithmetic = "int8"
+        can_pass = _is_proven(len(checked), len(checked), min_agreement)
+        for small in quantising.candidates(proto, calibration, draft) if can_pass else ():
+            same, rounded = matches(small)
+            if _is_proven(same, len(checked), min_agreement):
+                break
+        else:
+            arithmetic, small = "fp32", quantising.with_small_weights(proto)
+            same, rounded = matches(small)
+        if (agreement := same / len(checked)) < min_agreement:
             raise ZooError(
                 f"The int8 model agrees with the float one on {agreement:.1%} of {len(checked)} "
                 f"images, short of {min_agreement:.1%}, so nothing was written; export without "
                 "--int8, or lower --min-agreement."
             )
         if recorded:
-            # Rounding moves every image away from the averages, so the threshold moves with them.
-            old, new = (recorded.scores(x[1], x[0]) for x in (expected, rounded))
-            recorded = replace(recorded, threshold=recorded.threshold + (new - old).mean())
-            graph.write(proto, model, recorded, "int8", draft)
-    return Export(path, agreement, len(checked))
+            # Rounding moves images away from the averages, so the threshold moves as far as the
+            # quantiles around it do.
+            old, new = (recorded.scores(x[1], x[0]).sort().values for x in (expected, rounded))
+            near = (old - recorded.threshold).abs().argsort()[: len(old) // 10 + 1]
+            recorded = replace(recorded, threshold=recorded.threshold + (new - old)[near].mean())
+            graph.write(small, model, recorded, "int8", draft)
+    return Export(path, agreement, len(checked), arithmetic)
+
+
+def _is_proven(same: int, count: int, least: float) -> bool:
+    """Whether enough labels stay, on enough images to rule out twice the changes allowed."""
+    return same / count >= least and interval(same, count)[0] >= 2 * least - 1
 
 
 def _check_replaceable(path: Path) -> None:

@@ -1,10 +1,12 @@
 """From a float ONNX graph to an int8 one."""
 
 from collections.abc import Iterator
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
 import onnx
+from onnx import helper, numpy_helper
 from onnxruntime import quantization
 
 from arfnet_zoo.data.images import ImageSet
@@ -13,37 +15,77 @@ from arfnet_zoo.models.exported import INPUT
 
 _TRUNK = ("Conv", "Add", "Relu", "Clip", "MaxPool", "AveragePool")
 _FUSION = ("Conv", "Add", "Mul", "AveragePool")
+_LINEAR = ("Conv", "Gemm", "MatMul")
+# How much of a trunk, from its input, each attempt leaves in float.
+_FLOAT_SHARES = (0, 0.3)
+# Smaller tensors, such as depthwise kernels, are delicate and take little room.
+_LEAST_WEIGHTS = 2**14
 
 
-def quantise(proto: onnx.ModelProto, images: ImageSet, scratch: Path) -> onnx.ModelProto:
-    """Quantise the trunk. Attention maps and the classifier are too delicate, and stay float.
+def candidates(
+    proto: onnx.ModelProto, images: ImageSet, scratch: Path
+) -> Iterator[onnx.ModelProto]:
+    """Graphs that compute in int8, the fastest first. Attention maps and the head stay float.
 
-    A BatchNorm network's activations get fixed ranges from the images. A transformer's have
-    outliers that no fixed range suits, so theirs are measured as it runs.
+    A BatchNorm network's activations get fixed ranges from the images, and its early layers
+    suffer most from that. A transformer's have outliers that no fixed range suits, so theirs are
+    measured as it runs. Weights have 7 bits, since x86 without VNNI overflows on 8.
     """
-    with quietly():
-        if any(node.op_type == "LayerNormalization" for node in proto.graph.node):
+    if any(node.op_type == "LayerNormalization" for node in proto.graph.node):
+        with quietly():
             quantization.quantize_dynamic(
-                proto,
+                deepcopy(proto),
                 scratch,
                 op_types_to_quantize=["MatMul"],
                 nodes_to_exclude=[n.name for n in proto.graph.node if ".fc2/" in n.name],
                 per_channel=True,
+                reduce_range=True,
             )
-        else:
-            _pool_by_convolution(proto.graph)
+        yield with_small_weights(onnx.load(scratch, format="protobuf"))
+        return
+    proto = deepcopy(proto)
+    _pool_by_convolution(proto.graph)
+    nodes = _sturdy_nodes(proto.graph)
+    for share in _FLOAT_SHARES if nodes else ():
+        with quietly():
             quantization.quantize_static(
-                proto,
+                deepcopy(proto),
                 scratch,
                 _Calibration(images),
                 op_types_to_quantize=[*_TRUNK, *_FUSION],
-                nodes_to_quantize=_sturdy_nodes(proto.graph),
+                nodes_to_quantize=nodes[int(share * len(nodes)) :],
                 per_channel=True,
+                reduce_range=True,
                 activation_type=quantization.QuantType.QUInt8,
                 # The mean of each image's extremes, so that one odd image cannot widen a range.
                 extra_options={"CalibMovingAverage": True},
             )
-    return onnx.load(scratch, format="protobuf")
+        yield with_small_weights(onnx.load(scratch, format="protobuf"))
+
+
+def with_small_weights(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """A copy that stores the float layers' weights in int8. They are widened once, on loading."""
+    proto = deepcopy(proto)
+    graph, steps = proto.graph, []
+    users = {node.input[1]: node for node in graph.node if node.op_type in _LINEAR}
+    for weight in list(graph.initializer):
+        values = numpy_helper.to_array(weight)
+        if weight.name not in users or values.dtype != np.float32 or values.size < _LEAST_WEIGHTS:
+            continue
+        user, name = users[weight.name], weight.name
+        by_rows = user.op_type == "Conv" or any(a.name == "transB" and a.i for a in user.attribute)
+        inputs = tuple(range(1, values.ndim)) if by_rows else 0
+        scale = np.abs(values).max(inputs, keepdims=True).clip(1e-12) / 127
+        small = np.rint(values / scale).astype(np.int8)
+        weight.CopyFrom(numpy_helper.from_array(small, f"{name}.int8"))
+        graph.initializer.append(numpy_helper.from_array(scale, f"{name}.scale"))
+        steps += [
+            helper.make_node("Cast", [weight.name], [f"{name}.wide"], to=onnx.TensorProto.FLOAT),
+            helper.make_node("Mul", [f"{name}.wide", f"{name}.scale"], [name]),
+        ]
+    for step in reversed(steps):
+        graph.node.insert(0, step)
+    return proto
 
 
 def _pool_by_convolution(graph: onnx.GraphProto) -> None:
@@ -57,10 +99,10 @@ def _pool_by_convolution(graph: onnx.GraphProto) -> None:
         tiles = given["kernel_shape"] == given.get("strides") == [2, 2]
         if tiles and not any(given.get("pads", ())) and not any(side % 2 for side in size):
             name, quarters = f"{node.name}.weight", np.full((channels, 1, 2, 2), 0.25, np.float32)
-            graph.initializer.append(onnx.numpy_helper.from_array(quarters, name))
+            graph.initializer.append(numpy_helper.from_array(quarters, name))
             inputs = [node.input[0], name]
             node.CopyFrom(
-                onnx.helper.make_node(
+                helper.make_node(
                     "Conv", inputs, node.output, node.name, group=channels, strides=[2, 2]
                 )
             )
