@@ -1,6 +1,7 @@
 """Starting a server on loopback, and sending it images."""
 
 import asyncio
+import http.client
 import os
 import signal
 import socket
@@ -41,6 +42,18 @@ def started(*command: object, image: bytes) -> Iterator[Server]:
     finally:
         os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+def wait_until_ready(server: Server) -> None:
+    """Ours chooses its runtime before it is ready. A peer has no such route."""
+    connection = http.client.HTTPConnection("127.0.0.1", server.port)
+    while True:
+        connection.request("GET", "/ready")
+        with connection.getresponse() as response:
+            response.read()
+            if response.status != 503:
+                return
+        time.sleep(0.5)
 
 
 def form(image: bytes) -> aiohttp.MultipartWriter:

@@ -12,7 +12,7 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from clients import for_seconds, send, started
+from clients import for_seconds, send, started, wait_until_ready
 from workloads import ZOO, photos
 
 from arfnet_zoo.data.files import find_images
@@ -25,7 +25,7 @@ def main(args: argparse.Namespace) -> None:
         "LitServe": (*peer, "litserve", args.model),
         "ours, int8": (*ZOO, "serve", args.int8),
         "FastAPI and ONNX Runtime": (*peer, "onnxruntime", args.fp32),
-    }
+    } | {f"ours, {path.name}": (*ZOO, "serve", path) for path in args.also}
     folders = {"small": args.images, "12 megapixels": photos(args.images, 10)}
     workloads = {k: [p.read_bytes() for p in find_images(v)[:400]] for k, v in folders.items()}
     latencies, seconds = defaultdict(list), defaultdict(float)
@@ -33,6 +33,7 @@ def main(args: argparse.Namespace) -> None:
         image = workloads["small"][0]
         servers = {k: stack.enter_context(started(*v, image=image)) for k, v in commands.items()}
         for server in servers.values():
+            wait_until_ready(server)
             send(server, [image] * 32, 16)
         # The servers take turns, so that a change in the machine's speed falls on all of them.
         for _, *case in product(range(args.rounds), workloads, (1, 16), servers):
@@ -52,6 +53,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("model", "fp32", "int8", "images"):
         parser.add_argument(name, type=Path)
+    parser.add_argument("--also", type=Path, nargs="*", default=[], help="such as a student")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seconds", type=float, default=4)
     main(parser.parse_args())

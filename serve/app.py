@@ -41,14 +41,16 @@ def create_app(
     allowed_hosts: Iterable[str] | None = None,
     limits: Limits | None = None,
     watches: Mapping[str, Watch] | None = None,
+    fastest: bool = False,
 ) -> FastAPI:
     """An ASGI application for the named models. `/predict` uses the first.
 
     Given `allowed_hosts`, even none, it refuses any `Host` or `Origin` but those and loopback.
-    A model named in `watches` is swapped when its path is replaced.
+    A model named in `watches` is swapped when its path is replaced. With `fastest`, a model
+    moves to ONNX Runtime if that is faster, which starts another Python process to export it.
     """
     check_key(api_key)
-    service = Service(models, limits or Limits())
+    service = Service(models, limits or Limits(), fastest)
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

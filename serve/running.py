@@ -18,6 +18,7 @@ from .access import check_key, host_names
 from .app import create_app
 from .limits import Limits
 from .listening import Server, bind, url_of
+from .runtimes import may_choose
 from .watching import Watch
 
 
@@ -49,6 +50,7 @@ def serve(
             allowed_hosts=hosts,
             limits=limits,
             watches=watches,
+            fastest=may_choose(),
         )
         server = Server(app, listener, root_path=root_path)
         log.info("Serving %s at %s", ", ".join(named), url_of(listener))

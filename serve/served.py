@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import time
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from .schemas import ModelInfo
 
 _PICTURE_SIDE = 224
 _DIGEST_LENGTH = 16
+_TIMINGS = 3
 
 
 class Served:
@@ -25,9 +27,7 @@ class Served:
         self.name = name
         self.predictor = Predictor(model)
         self.is_warm = False
-        self._model = model
-        # Kernels are prepared anew for each batch size, so only these few are ever run.
-        self.batch_sizes = [2**n for n in range(self.predictor.batch_size.bit_length())]
+        self.model = model
         exported = isinstance(model, ExportedModel)
         record, averages = getattr(model, "adaptation", None), self.predictor.averages
         own = "bf16" if self.predictor.runtime.dtype == torch.bfloat16 else "fp32"
@@ -42,8 +42,22 @@ class Served:
             recorded_unfamiliar_share=float(averages.unfamiliar_share) if averages else None,
         )
 
+    @property
+    def batch_sizes(self) -> list[int]:
+        """Kernels are prepared anew for each batch size, so only these few are ever run."""
+        return [2**n for n in range(self.predictor.batch_size.bit_length())]
+
+    def use_if_faster(self, export: ExportedModel) -> None:
+        """Time both runtimes in turns, and answer with the faster from now on."""
+        rivals = self.predictor, Predictor(export)
+        rounds = [[_seconds_an_image(rival) for rival in rivals] for _ in range(_TIMINGS)]
+        own, other = map(min, zip(*rounds, strict=True))
+        if other < own:
+            self.predictor = rivals[1]
+            self.info = self.info.model_copy(update={"runtime": "onnx", "precision": "fp32"})
+
     def warm_up(self, batch_size: int) -> None:
-        blank = torch.zeros(batch_size, *self.predictor.preprocessing.size, 3, dtype=torch.uint8)
+        blank = _blank(self.predictor, batch_size)
         if not self.predictor.classify(blank)[0].probabilities.isfinite().all():
             raise ZooError("The model's scores are not numbers; its weights are damaged.")
 
@@ -59,12 +73,22 @@ class Served:
     @functools.cached_property
     def _network(self) -> Network | None:
         """A copy that gives gradients. Most servers are never asked for a map, and make none."""
-        if isinstance(self._model, ExportedModel):
+        if isinstance(self.model, ExportedModel):
             return None
         try:
-            return Network(self._model, self.predictor.preprocessing, self.predictor.runtime)
+            return Network(self.model, self.predictor.preprocessing, self.predictor.runtime)
         except ZooError:  # It does not end in a linear classifier.
             return None
+
+
+def _blank(predictor: Predictor, count: int) -> Tensor:
+    return torch.zeros(count, *predictor.preprocessing.size, 3, dtype=torch.uint8)
+
+
+def _seconds_an_image(predictor: Predictor) -> float:
+    started = time.perf_counter()
+    predictor.classify(_blank(predictor, predictor.batch_size))
+    return (time.perf_counter() - started) / predictor.batch_size
 
 
 def _digest(model: nn.Module) -> str:

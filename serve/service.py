@@ -16,6 +16,7 @@ from arfnet_zoo.inference.predicting import Classified
 from arfnet_zoo.system.errors import ImageError, ImageTooLargeError, ZooError, first_line, listing
 from arfnet_zoo.system.progress import log
 
+from . import runtimes
 from .batching import Batcher
 from .bodies import Bodies
 from .limits import Budget, Limits
@@ -34,11 +35,12 @@ class _Classified(NamedTuple):
 
 
 class Service:
-    def __init__(self, models: Mapping[str, nn.Module], limits: Limits) -> None:
+    def __init__(self, models: Mapping[str, nn.Module], limits: Limits, fastest: bool) -> None:
         if not models:
             raise ZooError("There is no model to serve; give at least one.")
         self.models: dict[str, Served] = {}
         self.limits = limits
+        self._fastest = fastest
         self.metrics = Metrics()
         self._batcher = Batcher(self.metrics)
         self._queue = Budget(limits.queue)
@@ -61,12 +63,23 @@ class Service:
         """Requests that come meanwhile take turns with it."""
         for size in reversed(served.batch_sizes):
             await self._batcher.run(served.warm_up, size)
-        served.is_warm = True
+
+    async def choose_runtime(self, served: Served) -> None:
+        """PyTorch answers meanwhile, and goes on if the model cannot be exported."""
+        if not (self._fastest and runtimes.could_gain(served.model, served.predictor.runtime)):
+            return
+        try:
+            await self._batcher.run(served.use_if_faster, await runtimes.exported(served.model))
+        except Exception as error:
+            log.info("%s cannot use ONNX Runtime: %s", served.name, first_line(error))
+        log.info("%s runs on %s.", served.name, served.info.runtime)
 
     async def warm_up_all(self) -> None:
-        for name in self.models:
+        for name, served in list(self.models.items()):
             try:
-                await self.warm_up(self.models[name])
+                await self.warm_up(served)
+                await self.choose_runtime(served)
+                served.is_warm = True
             except Exception as error:
                 log.error("%s failed to warm up, and is not ready: %s", name, first_line(error))
 

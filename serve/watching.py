@@ -33,6 +33,7 @@ class Watch:
         self._path = path.absolute()
         self._load = load
         self._tried = self._stamp()
+        self._choosing: asyncio.Task[None] | None = None
 
     async def keep_current(self, name: str, service: Service) -> None:
         stamp = self._tried
@@ -50,10 +51,14 @@ class Watch:
             self._tried = stamp
 
     async def _swap(self, name: str, service: Service, stamp: Stamp) -> None:
+        if self._choosing:
+            self._choosing.cancel()
         served = await asyncio.wrap_future(_LOADER.submit(self._prepare, name))
         await service.warm_up(served)
         if await asyncio.to_thread(self._stamp) == stamp:  # Else it may mix two versions.
+            served.is_warm = True
             service.install(served)
+            self._choosing = asyncio.create_task(service.choose_runtime(served))
             service.metrics.reloads.labels(name, "swapped").inc()
             log.info("Now serving %s with weights %s.", name, served.info.weights)
 

@@ -30,6 +30,8 @@ os.environ["OMP_NUM_THREADS"] = "1"
 torch.set_num_threads(1)
 os.environ["NVIDIA_TF32_OVERRIDE"] = "0"  # Or a GPU's fp32 convolutions keep only 10 bits.
 tune_process()
+# Choosing a runtime takes seconds for each model that is served, so only its own test does.
+os.environ["ARFNET_ZOO_RUNTIME"] = "pytorch"
 # A background job ignores Ctrl-C, and so would the commands that the tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 # Guide heads take real guides and seconds, so only the tests that name their guides fit them.

@@ -20,7 +20,7 @@ from safetensors.torch import load_file, save_file
 
 from arfnet_zoo import configure, load, save
 from arfnet_zoo.inference.familiarity import set_averages
-from arfnet_zoo.serve import listening, watching
+from arfnet_zoo.serve import listening, runtimes, served, watching
 
 
 @pytest.fixture(autouse=True)
@@ -170,3 +170,29 @@ def test_long_and_changing_lists_of_classes_make_few_series(model):
     found = [sample for family in metrics.registry.collect() for sample in family.samples]
     counts = {s.labels["class"]: s.value for s in found if s.name == "arfnet_zoo_predictions_total"}
     assert counts == dict.fromkeys(info.classes[:100], 1) | {"(other)": 1800}
+
+
+@pytest.mark.parametrize("faster", ["onnx", "pytorch"])
+def test_the_faster_runtime_answers(model, exported, image, monkeypatch, faster):
+    def seconds(predictor):
+        return (predictor.batch_size == 4) != (faster == "onnx")
+
+    async def ready_made(_):
+        return load(exported)
+
+    monkeypatch.setattr(served, "_seconds_an_image", seconds)
+    if faster == "pytorch":
+        monkeypatch.setattr(runtimes, "exported", ready_made)
+    with in_thread(create_app({"m": model}, fastest=True)) as server:
+        wait_for(lambda: server.client.get("/ready").is_success, 180)
+        (info,) = server.client.get("/models").json()
+        answer = server.client.post("/predict", content=image).json()[0]
+    assert (info["runtime"], info["weights"]) == (faster, Served("m", model).info.weights)
+    assert (answer["label"], answer["unfamiliar"]) == ("red", False)
+
+
+def test_a_model_that_cannot_be_exported_stays_on_pytorch(model, monkeypatch):
+    monkeypatch.setattr(runtimes, "save", lambda *_: None)
+    with in_thread(create_app({"m": model}, fastest=True)) as server:
+        wait_for(lambda: server.client.get("/ready").is_success, 180)
+        assert server.client.get("/models").json()[0]["runtime"] == "pytorch"
