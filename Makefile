@@ -24,5 +24,6 @@ lint: .venv/installed
 test-oldest:
 	$(PYTHON) -m venv .venv-oldest
 	sed -nE 's/^ +"([a-z0-9_-]+)(\[.*\])?>=([0-9.]+)",$$/\1==\3/p' pyproject.toml > .venv-oldest/pins
+	echo 'pyarrow<22' >> .venv-oldest/pins  # Later ones need NumPy 2 without saying so.
 	.venv-oldest/bin/pip install --constraint .venv-oldest/pins --editable ".[dev]"
 	.venv-oldest/bin/$(PYTEST)

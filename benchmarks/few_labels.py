@@ -5,7 +5,9 @@ python benchmarks/few_labels.py path/to/data [curve] [peers] [robustness] [offic
 
 import argparse
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from statistics import mean
 
@@ -71,8 +73,8 @@ def calibration_error(logits: Tensor, truth: Tensor) -> float:
     return float(gaps.abs().sum() / len(truth))
 
 
-def curve(runs: list[Trial]) -> None:
-    for count in COUNTS:
+def curve(runs: list[Trial], counts: Sequence[int] = COUNTS) -> None:
+    for count in counts:
         scores = [trial.score(trial.teach(count)[0]) for trial in runs]
         tuned = [trial.name.partition("/")[0] in TUNED_ON for trial in runs]
         gains = torch.tensor([after - before for before, after in scores])
@@ -161,7 +163,9 @@ if __name__ == "__main__":
     parser.add_argument("root", type=Path)
     parser.add_argument("studies", nargs="+", choices=[*studies, "office31"])
     parser.add_argument("--sets", nargs="+", choices=SPECIALIST, default=list(SPECIALIST))
+    parser.add_argument("--counts", nargs="+", type=int, default=COUNTS, help="for the curve")
     args = parser.parse_args()
+    studies["curve"] = partial(curve, counts=args.counts)
     shared = Pool(args.root)
     for study in args.studies:
         studies[study](trials(shared, args.sets)) if study in studies else office31(shared)

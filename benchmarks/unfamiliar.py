@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import harmonic_mean, mean
 
 import torch
-from pool import SPECIALIST, Files, Pool, Source, shuffled, tasks
+from pool import SETS, SPECIALIST, Files, Pool, Source, shuffled, tasks
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
@@ -21,6 +21,7 @@ from arfnet_zoo.labelling.averages import Familiarity
 from arfnet_zoo.labelling.heads import Head
 
 SEEDS = (0, 1, 2)
+MANY_CLASSES = ("office31", "pacs", "traffic_signs", "hand_signs")
 # Sets of one subject are no strays to each other.
 SUBJECTS = {"corn_leaves": "leaves", "potato": "leaves"}
 
@@ -69,7 +70,7 @@ def show(title: str, results: dict[str, list[float]]) -> None:
 def subjects(pool: Pool, sets: list[str]) -> None:
     from cleanlab.outlier import OutOfDistribution
 
-    results = defaultdict(list)
+    results, sets = defaultdict(list), [name for name in sets if name in SPECIALIST]
     for seed, (start, target) in enumerate(tasks(sets)):
         name = target.partition("/")[0]
         others = [other for other in sets if SUBJECTS.get(other, other) != SUBJECTS.get(name, name)]
@@ -107,8 +108,8 @@ def knowing(pool: Pool, start: str, names: list[str]) -> Source:
     return replace(source, names=names, head=heads.pop(""), guide_heads=heads)
 
 
-def classes(pool: Pool, _: list[str]) -> None:
-    for name in ("office31", "pacs", "traffic_signs", "hand_signs"):
+def classes(pool: Pool, sets: list[str]) -> None:
+    for name in (name for name in MANY_CLASSES if name in sets):
         results = defaultdict(list)
         for (start, target), seed in ((task, seed) for task in tasks([name]) for seed in SEEDS):
             names = shuffled(pool.source(start).names, seed)
@@ -130,7 +131,7 @@ def classes(pool: Pool, _: list[str]) -> None:
 
 def drift(pool: Pool, sets: list[str]) -> None:
     results = defaultdict(list)
-    for start, target in tasks([*sets, "office31", "pacs"]):
+    for start, target in tasks(sets):
         for seed in SEEDS:
             files = shuffled(pool.files(start), seed)
             own = pool.source(start) if start.startswith("office31") else pool.probed(files[100:])
@@ -148,7 +149,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path)
     parser.add_argument("studies", nargs="+", choices=studies)
-    parser.add_argument("--sets", nargs="+", choices=SPECIALIST, default=list(SPECIALIST))
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=list(SETS))
     args = parser.parse_args()
     shared = Pool(args.root)
     for study in args.studies:
