@@ -67,12 +67,13 @@ def embed_clip_text(
     with torch.device("meta"):
         tower = TextTransformer(output_dim=state["text_projection"].shape[1], act_layer=QuickGELU)
     tower.load_state_dict(state, assign=True)
-    tower.attn_mask = tower.build_causal_mask()
-    tower = tower.eval().to(dtype)
+    tower, causal = tower.eval().to(dtype), tower.build_causal_mask().to(dtype)
     embeddings = []
     for tokens in tokenize(list(texts)).split(128):
         # Attention is causal, so the padding after the last end-of-text token changes nothing.
-        embeddings.append(tower(tokens[:, : int(tokens.argmax(1).max()) + 1]).float())
+        length = int(tokens.argmax(1).max()) + 1
+        tower.attn_mask = causal[:length, :length]
+        embeddings.append(tower(tokens[:, :length]).float())
     return F.normalize(torch.cat(embeddings), dim=1)
 
 
