@@ -31,10 +31,12 @@ def candidates(
     suffer most from that. A transformer's have outliers that no fixed range suits, so theirs are
     measured as it runs. Weights have 7 bits, since x86 without VNNI overflows on 8.
     """
+    proto = deepcopy(proto)
     if any(node.op_type == "LayerNormalization" for node in proto.graph.node):
+        proto.graph.ClearField("value_info")  # The quantiser may transpose a weight but not this.
         with quietly():
             quantization.quantize_dynamic(
-                deepcopy(proto),
+                proto,
                 scratch,
                 op_types_to_quantize=["MatMul"],
                 nodes_to_exclude=[n.name for n in proto.graph.node if ".fc2/" in n.name],
@@ -43,7 +45,6 @@ def candidates(
             )
         yield with_small_weights(onnx.load(scratch, format="protobuf"))
         return
-    proto = deepcopy(proto)
     _pool_by_convolution(proto.graph)
     nodes = _sturdy_nodes(proto.graph)
     for share in _FLOAT_SHARES if nodes else ():
