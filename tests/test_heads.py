@@ -199,12 +199,12 @@ def test_a_normalised_head_holds_any_weight(trained, kind):
 
 
 def test_heads_of_different_widths_are_refitted_as_one():
-    model = timm.create_model("crossvit_tiny_240", num_classes=3, img_size=64).eval()
+    model = timm.create_model("crossvit_tiny_240", num_classes=3, img_size=72).eval()
     working = network(model)
     head = Head(torch.randn(3, 96 + 192), torch.randn(3))
     working.set_head(head)
     features = working.model.forward_head(
-        working.model.forward_features(x := torch.randn(1, 3, 64, 64)), True
+        working.model.forward_features(x := torch.randn(1, 3, 72, 72)), True
     )
     assert torch.allclose(working.model(x), head(features), atol=1e-3)
 
@@ -213,8 +213,9 @@ def test_heads_of_different_widths_are_refitted_as_one():
     "name", ["crossvit_tiny_240", "levit_128s", "test_nfnet", "swiftformer_xs", "repvit_m0_9"]
 )
 def test_a_handful_of_timm_families(name, few, tmp_path):
-    sized = {"img_size": 64} if name.startswith(("crossvit", "levit", "swift")) else {}
-    model = configure(timm.create_model(name, num_classes=3, **sized).eval(), input_size=64)
+    side = 72 if name.startswith("crossvit") else 64  # Whole patches of 12.
+    sized = {"img_size": side} if name.startswith(("crossvit", "levit", "swift")) else {}
+    model = configure(timm.create_model(name, num_classes=3, **sized).eval(), input_size=side)
     before = weights(model)
     assert not same_weights(adapt(model, few, method="shot", epochs=1), before)
     assert torch.equal(scores(load(save(model, tmp_path / "model")), few), scores(model, few))
