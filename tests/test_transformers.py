@@ -60,9 +60,10 @@ def folder(request, source_folder, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def harder(folder, tmp_path_factory):
-    """A shift that misleads the model on some of the images."""
-    cast = 1.4 if folder.name.startswith("vit") else 1
-    return write_domain(tmp_path_factory.mktemp("harder"), shifted=cast)
+    """The least shift that misleads the model, whose random weights depend on the release."""
+    model = load(folder)
+    shifts = (write_domain(tmp_path_factory.mktemp("harder"), shifted=x / 10) for x in range(8, 30))
+    return next(images for images in shifts if evaluate(model, images).accuracy < 0.95)
 
 
 def assert_as_the_pipeline(model, folder, path):

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from typing import Any
 
 from arfnet_zoo.system import distributed
@@ -17,10 +17,23 @@ def shared(command: Callable[..., Any]) -> Callable[..., Any]:
 
 @contextmanager
 def _in_group() -> Iterator[None]:
-    with distributed.process_group():
+    with ExitStack() as stack:
+        with _native_output_as_errors():  # Gloo may greet there, where the results go.
+            stack.enter_context(distributed.process_group())
         if distributed.is_leader():
             yield
             return
         log.setLevel(logging.WARNING)
         with open(os.devnull, "w", encoding="utf-8") as nowhere, redirect_stdout(nowhere):
             yield
+
+
+@contextmanager
+def _native_output_as_errors() -> Iterator[None]:
+    output = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        os.dup2(output, 1)
+        os.close(output)
