@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 PYTEST := pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 BIN := .venv/bin
 
@@ -24,6 +24,5 @@ lint: .venv/installed
 test-oldest:
 	$(PYTHON) -m venv .venv-oldest
 	sed -nE 's/^ +"([a-z0-9_-]+)(\[.*\])?>=([0-9.]+)",$$/\1==\3/p' pyproject.toml > .venv-oldest/pins
-	echo 'pyarrow<22' >> .venv-oldest/pins  # Later ones need NumPy 2 without saying so.
 	.venv-oldest/bin/pip install --constraint .venv-oldest/pins --editable ".[dev]"
 	.venv-oldest/bin/$(PYTEST)

@@ -56,7 +56,7 @@ def create(name):
             if has_fixed_size(model):
                 small = timm.create_model(name, img_size=side, **arguments).eval()
             small(torch.zeros(2, 3, side, side))
-        except (RuntimeError, AssertionError, TypeError, ValueError):
+        except RuntimeError, AssertionError, TypeError, ValueError:
             continue
         return configure(small, input_size=side)
     return model
@@ -72,10 +72,14 @@ def outcome(name, images):
     for method, options in ("auto", {"labels": labels, "enough_fit": 0}), ("shot", {}):
         before = [parameter.clone() for parameter in model.parameters()]
         adapt(model, images, method=method, guides=(), epochs=1, **options)
-        assert not all(map(torch.equal, before, model.parameters())), f"{method} changed nothing"
+        assert not all(map(torch.equal, before, model.parameters(), strict=True)), (
+            f"{method} changed nothing"
+        )
     with tempfile.TemporaryDirectory() as folder:
         loaded = load(save(model, Path(folder, "model")))
-        assert all(map(torch.equal, loaded.parameters(), model.parameters())), "other weights"
+        assert all(map(torch.equal, loaded.parameters(), model.parameters(), strict=True)), (
+            "other weights"
+        )
         with torch.no_grad():
             expected = model(next(iter(image_loader(images[:2], model)))).softmax(1)
         for ours, theirs in zip(predict(loaded, images[:2]), expected, strict=True):

@@ -100,7 +100,7 @@ class HeadOnly:
     def __init__(self, head: Head) -> None:
         self.head = head
 
-    def copy(self) -> "HeadOnly":
+    def copy(self) -> HeadOnly:
         return HeadOnly(self.head)
 
     def set_head(self, head: Head) -> None:

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,8 +13,6 @@ from arfnet_zoo.inference.predicting import Classified
 
 from .metrics import Metrics
 from .served import Served
-
-Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +42,7 @@ class Batcher:
             if waiting in self._waiting:  # Its client has left.
                 self._waiting.remove(waiting)
 
-    async def run(self, work: Callable[..., Result], *arguments: Any) -> Result:
+    async def run[Result](self, work: Callable[..., Result], *arguments: Any) -> Result:
         """Call a function on the inference thread, between batches."""
         return await asyncio.wrap_future(self._inference.submit(work, *arguments))
 

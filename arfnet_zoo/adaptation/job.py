@@ -49,7 +49,7 @@ class Outcome:
     distinct: Tensor | None = None
     strays: Tensor = field(default_factory=lambda: torch.arange(0))
 
-    def noting(self, *notes: str, **evidence: float) -> "Outcome":
+    def noting(self, *notes: str, **evidence: float) -> Outcome:
         return replace(self, notes=[*self.notes, *notes], evidence=self.evidence | evidence)
 
 

@@ -28,7 +28,7 @@ class Result:
     averages: Averages | None
 
     @classmethod
-    def of(cls, job: Job, outcome: Outcome, method: Method, seed: int, started: float) -> "Result":
+    def of(cls, job: Job, outcome: Outcome, method: Method, seed: int, started: float) -> Result:
         before, after = broadcast((outcome.before.cpu(), outcome.after.cpu()))
         outcome = replace(outcome, before=before, after=after)
         check_finite(outcome.network.model)
@@ -59,7 +59,7 @@ class Result:
         )
         return cls(job, outcome, record, averages)
 
-    def checked(self, truth: Answers) -> "Result":
+    def checked(self, truth: Answers) -> Result:
         """With the verdict of these labels. After "worse", the source model is the result."""
         found = score(self.outcome.network.model, truth, against=self.job.source.model)
         check = {

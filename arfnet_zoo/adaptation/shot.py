@@ -44,7 +44,7 @@ class Shot(Schedule):
     centroid_momentum: float = 0.0
     relabel: bool = False
 
-    def objective(self, job: Job, feed: Feed, start: Output) -> "ShotObjective":
+    def objective(self, job: Job, feed: Feed, start: Output) -> ShotObjective:
         return ShotObjective(self, feed, start)
 
     def run(self, job: Job) -> Outcome:

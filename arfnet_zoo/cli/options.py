@@ -55,7 +55,7 @@ def settings(assignments: list[str] | None, **named: Any) -> dict[str, Any]:
             raise ZooError(f"--set {assignment} has no value; write it as NAME=VALUE.")
         try:
             value = ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
-        except (ValueError, SyntaxError):
+        except ValueError, SyntaxError:
             value = text
         options[name.replace("-", "_")] = value
     return options

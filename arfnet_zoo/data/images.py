@@ -62,7 +62,7 @@ class ImageSet:
         by_owner = order[self.owners[order].argsort(stable=True)]
         return [by_owner[start::count].sort().values for start in range(count)]
 
-    def subset(self, indices: Tensor) -> "ImageSet":
+    def subset(self, indices: Tensor) -> ImageSet:
         paths = [self.paths[index] for index in indices.tolist()]
         digests = [self.digests[index] for index in indices.tolist()]
         rows, owners = self.rows[indices], self.owners[indices]
@@ -73,7 +73,7 @@ class ImageSet:
         last = {digest: index for index, digest in enumerate(self.digests)}
         return torch.tensor([last[digest] for digest in self.digests])
 
-    def distinct(self) -> "ImageSet":
+    def distinct(self) -> ImageSet:
         """One of each picture."""
         return self.subset(self.originals().unique())
 

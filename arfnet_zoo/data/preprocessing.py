@@ -48,7 +48,7 @@ class Preprocessing:
             raise ZooError(f"interpolation is {self.interpolation!r}; use bilinear or bicubic.")
 
     @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> "Preprocessing":
+    def from_config(cls, config: Mapping[str, Any]) -> Preprocessing:
         given = {key: config[key] for key in cls.__dataclass_fields__ if config.get(key)}
         for key in given.keys() & {"input_size", "mean", "std"}:
             given[key] = tuple(given[key])

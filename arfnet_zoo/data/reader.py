@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from PIL import Image
@@ -21,8 +21,6 @@ from arfnet_zoo.system.errors import ImageError, ZooError
 from arfnet_zoo.system.progress import log
 
 _MOST_THREADS = 16
-
-T = TypeVar("T")
 
 
 class Sample(NamedTuple):
@@ -79,7 +77,7 @@ def read_frame(item: Item, preprocessing: Preprocessing) -> Tensor:
     return item if isinstance(item, Tensor) else preprocessing.read(item)
 
 
-def read_batches(
+def read_batches[T](
     samples: Iterable[Sample], read: Callable[[Item], T], size: int, skipped: list[str]
 ) -> Iterator[list[tuple[Sample, T]]]:
     """Batches of what `read` makes of each image. Unreadable ones are named in `skipped`."""
@@ -105,7 +103,7 @@ def frame_batches(
         yield [sample for sample, _ in batch], torch.stack([frame for _, frame in batch])
 
 
-def _started(
+def _started[T](
     samples: Iterable[Sample], read: Callable[[Item], T], ahead: int
 ) -> Iterator[tuple[Sample, Future[T]]]:
     """Keep a bounded number of images in flight ahead of the consumer."""

@@ -112,11 +112,11 @@ class Network:
                 _, features, descriptors = _observe(self._classifier, batch)
         return Output(self.head(features), features, descriptors)
 
-    def copy(self) -> "Network":
+    def copy(self) -> Network:
         """Another working copy, with no stage frozen."""
         return Network(self.model, self.preprocessing, self.runtime)
 
-    def snapshot(self) -> "Snapshot":
+    def snapshot(self) -> Snapshot:
         return Snapshot(self)
 
     def changes(self, model: nn.Module) -> dict[str, Tensor]:
@@ -163,7 +163,7 @@ class Network:
                 return False
             with replaying(self.frozen, activations):
                 return nearly_equal(_observe(self._classifier, self._probe)[1], expected)
-        except (RuntimeError, TypeError, ValueError, IndexError, AttributeError):
+        except RuntimeError, TypeError, ValueError, IndexError, AttributeError:
             return False
 
 

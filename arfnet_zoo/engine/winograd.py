@@ -17,7 +17,7 @@ LARGEST_SIDE = len(_POINTS) - 1
 def winograd(x: Tensor, weight: Tensor) -> Tensor:
     """`conv2d(x, weight, padding=1)` for `[B, C, H, W]` maps and a `[O, C, 3, 3]` weight."""
     batch, channels, height, width = x.shape
-    of_map, of_kernel, back = map(torch.kron, _transforms(height), _transforms(width))
+    of_map, of_kernel, back = map(torch.kron, _transforms(height), _transforms(width), strict=True)
     maps = (of_map @ x.permute(2, 3, 0, 1).reshape(height * width, -1)).view(-1, batch, channels)
     kernels = (of_kernel @ weight.permute(2, 3, 1, 0).reshape(9, -1)).view(len(maps), channels, -1)
     output = (back @ (maps @ kernels).flatten(1)).view(height, width, batch, -1)

@@ -94,7 +94,7 @@ def export(
         calibration, checked = samples
         expected = _outputs(exact, checked, "Running the float model")
 
-        def matches(candidate: "ModelProto") -> tuple[int, list[Tensor]]:
+        def matches(candidate: ModelProto) -> tuple[int, list[Tensor]]:
             graph.write(candidate, model, recorded, "int8", draft)
             rounded = _outputs(ExportedModel(draft), checked, "Running the int8 model")
             return int((rounded[0].argmax(1) == expected[0].argmax(1)).sum()), rounded

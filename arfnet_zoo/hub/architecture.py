@@ -80,7 +80,7 @@ def in_current_names(state: dict[str, Tensor], model: nn.Module) -> dict[str, Te
     try:
         takes_model = convert.__code__.co_argcount > 1
         return convert(dict(state), model) if takes_model else convert(dict(state))
-    except (KeyError, IndexError, ValueError, RuntimeError, AssertionError, AttributeError):
+    except KeyError, IndexError, ValueError, RuntimeError, AssertionError, AttributeError:
         return state  # They are not this family's, which loading them will show.
 
 

@@ -72,7 +72,7 @@ class Tally:
         self._labels: Counter[str] = Counter()
         self._unfamiliar = 0
 
-    def counting(self, predictions: Iterable["Prediction"]) -> Iterator["Prediction"]:
+    def counting(self, predictions: Iterable[Prediction]) -> Iterator[Prediction]:
         for prediction in predictions:
             self._labels[prediction.label] += 1
             self._unfamiliar += bool(prediction.unfamiliar)

@@ -101,7 +101,7 @@ class Predictor:
         self.batch_size = _ONNX_BATCH if self._exported else self.runtime.inference_batch
 
     @classmethod
-    def for_count(cls, model: nn.Module, count: int | None) -> "Predictor":
+    def for_count(cls, model: nn.Module, count: int | None) -> Predictor:
         return cls(model, fast=count is None or count >= _WORTH_A_COPY)
 
     @explain_full_gpu()
@@ -113,7 +113,7 @@ class Predictor:
         probabilities = logits.float().softmax(1).cpu()
         if probabilities.isnan().any():
             raise ZooError(f"The model's scores are NaN, so its weights are damaged; {REMEDY}.")
-        return list(map(Classified, probabilities, flags))
+        return list(map(Classified, probabilities, flags, strict=True))
 
     def _run(self, batch: Tensor) -> tuple[Tensor, list[bool | None]]:
         if self.averages is None:

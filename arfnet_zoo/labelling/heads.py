@@ -21,7 +21,7 @@ class Head:
     def __call__(self, features: Tensor) -> Tensor:
         return F.linear(features, self.weight, self.bias)
 
-    def detached(self) -> "Head":
+    def detached(self) -> Head:
         """A copy on the CPU, outside any graph."""
         return Head(self.weight.detach().cpu(), self.bias.detach().cpu())
 

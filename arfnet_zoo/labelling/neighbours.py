@@ -47,7 +47,7 @@ class Graph:
     weights: Tensor
 
     @classmethod
-    def of(cls, points: Tensor, classes: float, settings: Labelling) -> "Graph":
+    def of(cls, points: Tensor, classes: float, settings: Labelling) -> Graph:
         """Link unit-length points, each to no more than it can expect in its own class."""
         size = min(max(round(len(points) / classes) - 1, 1), settings.neighbours)
         similarity, neighbours = nearest(points, size)

@@ -29,7 +29,7 @@ class Known:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, which: Tensor) -> "Known":
+    def __getitem__(self, which: Tensor) -> Known:
         return Known(self.rows[which], self.classes[which])
 
 

@@ -5,7 +5,6 @@ import hmac
 import secrets
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 from torch import nn
@@ -14,8 +13,6 @@ from arfnet_zoo.data.decode import ImageSource
 from arfnet_zoo.data.reader import content_digests
 from arfnet_zoo.models.attachments import attach, attached
 from arfnet_zoo.models.metadata import unwrapped
-
-Label = TypeVar("Label")
 
 _NAME = "learned"
 
@@ -48,7 +45,7 @@ def remember(model: nn.Module, paths: Iterable[ImageSource]) -> None:
         attach(unwrapped(model), _NAME, {"salt": salt, "hashes": hashes})
 
 
-def unlearned(model: nn.Module, truth: Mapping[Path, Label]) -> dict[Path, Label]:
+def unlearned[Label](model: nn.Module, truth: Mapping[Path, Label]) -> dict[Path, Label]:
     """The images whose pixels the model has not learned from, whatever their names are now."""
     if not (learned := Learned(model)):
         return dict(truth)

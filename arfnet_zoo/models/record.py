@@ -51,7 +51,7 @@ class Adaptation:
     evidence: dict[str, float] = field(default_factory=dict)
     check: dict[str, Any] | None = None
     seconds: float = field(default=0.0, compare=False)
-    earlier: list["Adaptation"] = field(default_factory=list)
+    earlier: list[Adaptation] = field(default_factory=list)
     labels: int = 0
 
     def __post_init__(self) -> None:
@@ -76,7 +76,7 @@ class Adaptation:
         return f"On the labelled images {counts}, {_FINDINGS[self.verdict]}."
 
     @property
-    def history(self) -> list["Adaptation"]:
+    def history(self) -> list[Adaptation]:
         """Every adaptation of the model, oldest first and ending with this one."""
         return [*self.earlier, replace(self, earlier=[])]
 

@@ -40,7 +40,7 @@ class _Side:
     scores: Tensor
 
     @classmethod
-    def of(cls, network: Network, logits: Tensor) -> "_Side":
+    def of(cls, network: Network, logits: Tensor) -> _Side:
         scores, labels = logits.cpu().softmax(1).max(1)
         return cls(network, logits.cpu(), labels, scores)
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from datetime import timedelta
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -17,8 +17,6 @@ from torch import Tensor
 
 from arfnet_zoo.system.device import choose_device
 from arfnet_zoo.system.randomness import own_generators
-
-Value = TypeVar("Value")
 
 # Long enough for the others to wait while one process downloads, or reads a slow disk.
 _PATIENCE = timedelta(hours=6)
@@ -59,12 +57,12 @@ def is_leader() -> bool:
     return rank() == 0
 
 
-def share(items: list[Value]) -> list[Value]:
+def share[Value](items: list[Value]) -> list[Value]:
     """This process's run of a list that all of them hold."""
     return items[len(items) * rank() // size() : len(items) * (rank() + 1) // size()]
 
 
-def all_gather(value: Value) -> list[Value]:
+def all_gather[Value](value: Value) -> list[Value]:
     """Each process's value, by rank."""
     values = [value] * size()
     if size() > 1:
@@ -72,7 +70,7 @@ def all_gather(value: Value) -> list[Value]:
     return values
 
 
-def broadcast(value: Value) -> Value:
+def broadcast[Value](value: Value) -> Value:
     """The leader's value. Machines round differently, and must still take the same decisions."""
     holder: list[Any] = [value if is_leader() else None]
     if size() > 1:

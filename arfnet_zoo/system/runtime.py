@@ -24,7 +24,7 @@ class Runtime:
     dtype: torch.dtype
 
     @classmethod
-    def detect(cls) -> "Runtime":
+    def detect(cls) -> Runtime:
         """Choose from the hardware, unless ARFNET_ZOO_DEVICE or ARFNET_ZOO_PRECISION says."""
         device = choose_device()
         precision = os.environ.get("ARFNET_ZOO_PRECISION") or (

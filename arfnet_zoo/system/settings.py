@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 
@@ -11,14 +11,14 @@ from arfnet_zoo.system.errors import ZooError, listing
 if TYPE_CHECKING:
     from _typeshed import DataclassInstance
 
-Settings = TypeVar("Settings", bound="DataclassInstance")
-
 
 class UnknownOptionError(ZooError, TypeError):
     """A keyword that the function does not take."""
 
 
-def with_options(settings: Settings, options: Mapping[str, Any]) -> Settings:
+def with_options[Settings: "DataclassInstance"](
+    settings: Settings, options: Mapping[str, Any]
+) -> Settings:
     """A copy with the options that are not `None`. An unknown one is an error, never ignored."""
     types: dict[str, Any] = {setting.name: setting.type for setting in fields(settings)}
     if unknown := [name for name in options if name not in types]:

@@ -42,7 +42,7 @@ class Examiner(nn.Module):
         nn.init.zeros_(last.weight)
         self.head = nn.Sequential(nn.Linear(network.head.weight.shape[1], _HIDDEN), nn.ReLU(), last)
 
-    def train(self, mode: bool = True) -> "Examiner":
+    def train(self, mode: bool = True) -> Examiner:
         super().train(False)
         for module in self._network.trained_modules():
             module.train(mode)

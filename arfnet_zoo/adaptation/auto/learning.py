@@ -41,7 +41,7 @@ class Lesson:
     weights: Tensor
 
     @classmethod
-    def of(cls, distinct: Distinct, scores: Tensor, images: int) -> "Lesson":
+    def of(cls, distinct: Distinct, scores: Tensor, images: int) -> Lesson:
         """Every copy gets its group's scores, and a blank frame no weight."""
         points = distinct.points_of(torch.arange(images))
         return cls(
@@ -49,20 +49,20 @@ class Lesson:
         )
 
     @classmethod
-    def with_labels(cls, distinct: Distinct, scores: Tensor, images: int, known: Known) -> "Lesson":
+    def with_labels(cls, distinct: Distinct, scores: Tensor, images: int, known: Known) -> Lesson:
         """From `[M, K + 1]` scores. A given label stands, and "none of these" is not taught."""
         spread = cls.of(distinct, scores, images)
         scores, weights = spread.scores, spread.weights.index_fill(0, known.rows, 1)
         scores[known.rows, known.classes] = scores[known.rows].amax(1) + scores.std()
         return cls(scores[:, :-1], weights * (scores.argmax(1) < scores.shape[1] - 1))
 
-    def only(self, chosen: Tensor) -> "Lesson":
+    def only(self, chosen: Tensor) -> Lesson:
         return Lesson(self.scores, self.weights * chosen)
 
-    def without(self, rows: Tensor) -> "Lesson":
+    def without(self, rows: Tensor) -> Lesson:
         return Lesson(self.scores, self.weights.index_fill(0, rows, 0))
 
-    def head(self, network: Network, features: Tensor, settings: "Auto") -> Head:
+    def head(self, network: Network, features: Tensor, settings: Auto) -> Head:
         source = network.head.detached()
         return teach_head(source, features, self.scores, self.weights, settings, network.has_bias)
 
@@ -73,7 +73,7 @@ class Lesson:
 
 
 def learn(
-    job: Job, features: Tensor, distinct: Distinct, lesson: Lesson, settings: "Auto"
+    job: Job, features: Tensor, distinct: Distinct, lesson: Lesson, settings: Auto
 ) -> Learned:
     """Refit the head, and fine-tune as well where that fits kept-out images better."""
     network, classes = job.source.copy(), len(job.names)
@@ -112,7 +112,7 @@ def learn_from_labels(
     distinct: Distinct,
     spreader: Spreader,
     strays: Tensor,
-    settings: "Auto",
+    settings: Auto,
 ) -> Learned | None:
     """`learn` with the job's labels spread over the images, and then calibrate the scores.
 
@@ -142,7 +142,7 @@ def learn_from_labels(
     return learned
 
 
-def _fine_tune(job: Job, head: Head, lesson: Lesson, settings: "Auto") -> tuple[Network, Tensor]:
+def _fine_tune(job: Job, head: Head, lesson: Lesson, settings: Auto) -> tuple[Network, Tensor]:
     """A network trained on the lesson, and its `[N, D]` features."""
     network = job.source.copy()
     network.set_head(head)
