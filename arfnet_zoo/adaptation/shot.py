@@ -9,11 +9,17 @@ from torch import Tensor
 from arfnet_zoo.adaptation.job import Job, Outcome
 from arfnet_zoo.adaptation.losses import information_maximisation
 from arfnet_zoo.data.views import shifted
-from arfnet_zoo.engine.feed import Feed, reestimate_norms
+from arfnet_zoo.engine.feed import Feed, batch_norms, reestimate_norms
 from arfnet_zoo.engine.loop import Objective, Schedule, fit
 from arfnet_zoo.engine.network import Output
 from arfnet_zoo.labelling.centroids import centroid_labels
+from arfnet_zoo.labelling.neighbours import Graph, effective_classes, joint_space
+from arfnet_zoo.labelling.settings import Labelling
+from arfnet_zoo.system.distributed import broadcast
 from arfnet_zoo.system.errors import ZooError
+from arfnet_zoo.system.randomness import own_generators
+
+_CLEAR_GAIN = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -56,16 +62,40 @@ class Shot(Schedule):
         start = feed.outputs()
         if not self.epochs:
             return Outcome(job.source, start.logits, start.logits, (start.features,) * 2)
+        renormalised = _target_statistics_help(feed, start)
         objective = self.objective(job, feed, start)
+        objective.updates_statistics = renormalised
         fit(network, objective, job.images, self, "Adapting")
-        # Running averages lag behind the weights, and mix in the augmented views.
-        reestimate_norms(network.trained_modules(), feed)
+        if renormalised:  # Running averages lag behind the weights, and mix in augmented views.
+            reestimate_norms(network.trained_modules(), feed)
+            objective.notes.append("BatchNorm statistics were taken from these images.")
         frozen = network.frozen_stages
         part = f"all but the first {frozen} of the 4 stages" if frozen else "the whole network"
         done = f"Trained {part} for {self.epochs} epochs, with the classifier frozen."
         end, notes = feed.outputs(), [*objective.notes, done]
         features = start.features, end.features
         return Outcome(network, start.logits, end.logits, features, job.guides, notes)
+
+
+def _target_statistics_help(feed: Feed, start: Output) -> bool:
+    """Whether BatchNorm statistics from these images make the labels clearly more consistent.
+
+    They undo much of a severe shift, but can ruin a head that was fitted under other statistics.
+    """
+    modules = feed.network.trained_modules()
+    buffers = [buffer for norm in batch_norms(modules) for buffer in norm.buffers()]
+    if not buffers:
+        return False
+    kept = [buffer.clone() for buffer in buffers]
+    reestimate_norms(modules, feed)
+    outputs = start, feed.outputs()
+    for buffer, values in zip(buffers, kept, strict=True):
+        buffer.copy_(values)
+    settings, labels = Labelling(), [output.logits.argmax(1).cpu() for output in outputs]
+    with own_generators(0):
+        points = joint_space([output.features.cpu() for output in outputs], settings.dimensions)
+    graph = Graph.of(points, max(map(effective_classes, labels)), settings)
+    return broadcast(graph.agreement(labels[1]) > graph.agreement(labels[0]) + _CLEAR_GAIN)
 
 
 class ShotObjective(Objective):

@@ -125,8 +125,9 @@ def _enter_training(network: Network, objective: Objective) -> None:
     for module in network.trained_modules():
         module.train()
     if not objective.updates_statistics:
-        own = batch_norms([getattr(network.model, "arf", nn.Identity())])
-        for norm in set(batch_norms([network.model])) - set(own):
+        # New fusion modules need statistics of their own, which only a trained head can follow.
+        new = batch_norms([getattr(network.model, "arf", nn.Identity())])
+        for norm in set(batch_norms([network.model])) - set(new if objective.trains_head else []):
             norm.eval()
 
 
