@@ -180,7 +180,7 @@ def test_every_option_has_an_effect(trained, method):
     noise = torch.randn(48, 3, 1, 1, generator=torch.Generator().manual_seed(0)).expand(
         -1, -1, 32, 32
     )
-    base = {"method": method, "epochs": 2, "lr": 0.003, "batch_size": 24}
+    base = {"method": method, "epochs": 2, "lr": 0.03, "batch_size": 12}
     usual = adapt(trained(), [noise], **base)
     for name, value in CHANGED[method].items():
         assert not same_weights(adapt(trained(), [noise], **base | {name: value}), usual), name
@@ -235,6 +235,22 @@ def test_unusual_heads_and_layouts(source_folder, target_folder, name):
     model = train(tiny(name), source_folder, epochs=1, freeze=0)
     assert evaluate(model, source_folder).accuracy > 0.6
     assert not adapt(model, target_folder, method="shot", epochs=1).adaptation.kept_source
+
+
+@pytest.mark.parametrize("method", ["shot", "arfnet", "cin"])
+@pytest.mark.parametrize("name", ["arfnet50", "resnet18"])
+def test_setting_a_method_up_costs_nothing(trained, source_folder, name, method):
+    model = adapt(trained(name), source_folder, method=method, lr=0.0, epochs=1)
+    assert same_weights(model, trained(name))
+
+
+def test_batch_norm_statistics_are_replaced_where_that_helps(source_folder):
+    model = train(tiny("resnet18"), source_folder, epochs=2, freeze=0)
+    model.bn1.running_mean += 100 * model.bn1.running_var.sqrt()
+    assert evaluate(model, source_folder).accuracy < 0.4
+    adapt(model, source_folder, method="shot", lr=0.0, epochs=1, freeze=0)
+    assert evaluate(model, source_folder).accuracy > 0.9
+    assert "BatchNorm statistics were taken" in str(model.adaptation)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
