@@ -27,6 +27,7 @@ class StandInHub(ThreadingHTTPServer):
             "HF_TOKEN": "hf_stand_in",
             "HF_HUB_DISABLE_XET": "1",
             "HF_HUB_OFFLINE": "0",
+            "HF_HUB_ETAG_TIMEOUT": str(2**31),  # More than a socket can wait.
         }
 
     def __enter__(self):
@@ -76,7 +77,8 @@ class Handler(BaseHTTPRequestHandler):
         if repository is None:
             self.reply(status=404, X_Error_Code="RepoNotFound")
         elif match[2] is None:
-            self.reply({"id": match[1], "private": repository["private"], "sha": COMMIT})
+            facts = {"id": match[1], "private": repository["private"], "sha": COMMIT}
+            self.reply(facts | {"siblings": [{"rfilename": name} for name in repository["files"]]})
         elif (content := repository["files"].get(match[2])) is None:
             self.reply(status=404, X_Error_Code="EntryNotFound", X_Repo_Commit=COMMIT)
         else:

@@ -47,7 +47,8 @@ def publish(
 def _stale_files(api: HfApi, hub_id: str, folder: Path) -> list[CommitOperationDelete]:
     """What an earlier model left, such as averages that are now to be withheld."""
     absent = sorted(name for name in ATTACHED_FILES.values() if not (folder / name).exists())
-    return [CommitOperationDelete(name) for name in absent if api.file_exists(hub_id, name)]
+    there = {file.rfilename for file in api.model_info(hub_id).siblings or ()}
+    return [CommitOperationDelete(name) for name in absent if name in there]
 
 
 def _create(api: HfApi, hub_id: str, private: bool, overwrite: bool) -> str:

@@ -3,7 +3,7 @@
 from http.client import responses
 from pathlib import Path
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import (
     EntryNotFoundError,
     GatedRepoError,
@@ -18,6 +18,9 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from arfnet_zoo.system.errors import ZooError, first_line
+
+# Some machines set this to decades for "never", and the HTTP client overflows past 24 days.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 24 * 86_400)
 
 _REMEDIES = {
     401: "log in again with `hf auth login`, and check HF_TOKEN",
