@@ -16,7 +16,7 @@ import torch.nn.functional as F
 import typer.core
 from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader
-from toys import python, same_weights, tiny
+from toys import compiled, python, same_weights, tiny
 
 from arfnet_zoo import ZooError, adapt, cli, configure, load, predict, save, train
 from arfnet_zoo.system import device, process, randomness
@@ -77,9 +77,9 @@ def test_loading_and_saving_leave_the_hosts_numbers_alone(saved, tmp_path):
 
 
 def test_compiled_code_runs_in_a_job():
-    compiled = torch.compile(timm.layers.drop_path, backend="eager", fullgraph=True)
+    drop_path = compiled(timm.layers.drop_path, fullgraph=True)
     with seeded(0):
-        assert set(compiled(ONES.view(-1, 1), 0.5, True).flatten().tolist()) == {0, 2}
+        assert set(drop_path(ONES.view(-1, 1), 0.5, True).flatten().tolist()) == {0, 2}
 
 
 def drawn_beside(job):

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import logits, tiny
+from toys import compiled, logits, tiny
 
 from arfnet_zoo import ZooError, adapt, class_names, configure, evaluate, load, save, train
 from arfnet_zoo.data.names import class_list, match_classes
@@ -173,9 +173,7 @@ def test_numbered_folders_are_ambiguous_to_a_nameless_model(source_folder, tmp_p
     assert evaluate(load(saved, classes=range(12)), folder).accuracy == 0
 
 
-@pytest.mark.parametrize(
-    "wrap", [torch.nn.DataParallel, lambda m: torch.compile(m, backend="eager")]
-)
+@pytest.mark.parametrize("wrap", [torch.nn.DataParallel, compiled])
 def test_a_wrapper_passes_new_names_to_the_model_inside(wrap, source_folder, tmp_path):
     inner = configure(tiny("resnet18", num_classes=3), classes="x,y,z")
     wrapper = wrap(inner)

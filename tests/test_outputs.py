@@ -12,7 +12,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import same_weights, tiny
+from toys import compiled, same_weights, tiny
 
 import arfnet_zoo
 from arfnet_zoo import ZooError, adapt, configure, export, load, predict, save
@@ -183,7 +183,7 @@ def test_adapting_again_keeps_the_earlier_records(model, few, target_folder, tmp
     assert accuracy in (tmp_path / "r.html").read_text()
 
 
-@pytest.mark.parametrize("wrap", [torch.compile, torch.nn.DataParallel])
+@pytest.mark.parametrize("wrap", [compiled, torch.nn.DataParallel])
 def test_the_record_reaches_a_wrapped_model(model, few, wrap):
     wrapper = wrap(adapt(model, few, method="shot", epochs=0))
     assert adapt(wrapper, few, method="shot", epochs=0) is wrapper

@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 import timm
 import torch
 from PIL import Image
@@ -82,3 +83,9 @@ def python(*arguments, **options):
     done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
     assert done.returncode == 0, done.stderr
     return done.stdout
+
+
+def compiled(function, **options):
+    if torch.__version__ < "2.10":
+        pytest.skip("torch.compile needs torch 2.10 on this Python")
+    return torch.compile(function, backend="eager", **options)
