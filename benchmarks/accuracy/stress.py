@@ -1,6 +1,6 @@
 """Does the default method ever do harm? Skewed, polluted and unshifted folders, three seeds.
 
-python benchmarks/stress.py path/to/data [--guides none] [--sets pacs] [--kinds partial]
+python -m benchmarks.accuracy.stress path/to/data [--guides none] [--sets pacs] [--kinds partial]
 """
 
 import argparse
@@ -8,9 +8,8 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import mean
 
-from pool import SETS, Files, Pool, Source, shuffled, skewed, tasks
-
 from arfnet_zoo.cli.options import guide_names
+from benchmarks.pool import SETS, Files, Pool, Source, shuffled, skewed, tasks
 
 KINDS = ("all", "partial", "long-tail", "unrelated", "no-shift")
 

@@ -1,6 +1,6 @@
 """An int8 student against its teacher, on a quarter of the images that neither has seen.
 
-python benchmarks/students.py path/to/data [--student NAME] [--tasks webcam] [--guides none]
+python -m benchmarks.models.students path/to/data [--student NAME] [--tasks webcam] [--guides none]
 """
 
 import argparse
@@ -9,12 +9,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from few_labels import Trial
-from pool import Pool, shuffled
-
 from arfnet_zoo import configure, distill, evaluate, export, load, save
 from arfnet_zoo.adaptation.distilling import DEFAULT_STUDENT
 from arfnet_zoo.cli.options import guide_names
+from benchmarks.accuracy.few_labels import Trial
+from benchmarks.pool import Pool, shuffled
 
 # The source, the target, and how many labels teacher and student are given.
 TASKS = {

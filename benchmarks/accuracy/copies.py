@@ -1,6 +1,6 @@
 """A clean folder against the same with four near-copies of each image and 100 blank frames.
 
-python benchmarks/copies.py path/to/data
+python -m benchmarks.accuracy.copies path/to/data
 """
 
 import argparse
@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageEnhance
-from pool import CACHE, Files, Pool
 
 from arfnet_zoo.guides.registry import DEFAULT_GUIDES
+from benchmarks.pool import CACHE, Files, Pool
 
 TASKS = [
     ("potato/plantvillage", "potato/pld"),

@@ -1,6 +1,6 @@
 """The whole `arfnet-zoo adapt` command against SHOT as its authors run it.
 
-python benchmarks/adapt_speed.py path/to/office31 dslr webcam
+python -m benchmarks.speed.adapting path/to/office31 dslr webcam
 """
 
 import argparse
@@ -13,9 +13,9 @@ import timm
 import torch
 from torch.utils.data import DataLoader
 from torchvision import datasets, transforms
-from workloads import ZOO, clock, run
 
 from arfnet_zoo.system.device import choose_device
+from benchmarks.workloads import ZOO, clock, run
 
 MODEL = "arfnet50.office31_amazon"
 REFERENCE_EPOCHS = 15

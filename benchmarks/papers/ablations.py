@@ -1,6 +1,6 @@
 """ARFNet's Table IV and CIN's two consistency losses, on Office-31's tasks from amazon.
 
-python benchmarks/ablations.py path/to/office31 results.jsonl
+python -m benchmarks.papers.ablations path/to/office31 results.jsonl
 
 All runs on a target share one draw of each view, so its frozen stages are computed once. A seed
 sets the order of the batches and the methods' own layers. Runs in the results file are kept.

@@ -1,6 +1,6 @@
 """Our server against LitServe and FastAPI with ONNX Runtime, on the same JPEGs and cores.
 
-python benchmarks/serving.py MODEL_FOLDER FLOAT.onnx INT8.onnx path/to/office31/webcam
+python -m benchmarks.serving.throughput MODEL_FOLDER FLOAT.onnx INT8.onnx path/to/office31/webcam
 """
 
 import argparse
@@ -12,10 +12,10 @@ from itertools import product
 from pathlib import Path
 
 import numpy as np
-from clients import for_seconds, send, started, wait_until_ready
-from workloads import ZOO, photos
 
 from arfnet_zoo.data.files import find_images
+from benchmarks.serving.clients import for_seconds, send, started, wait_until_ready
+from benchmarks.workloads import ZOO, photos
 
 
 def main(args: argparse.Namespace) -> None:

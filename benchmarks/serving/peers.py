@@ -1,7 +1,7 @@
 """The usual ways to serve a timm model, written as their documentation suggests.
 
-python benchmarks/peers.py litserve SAVED_FOLDER --port 8001
-python benchmarks/peers.py onnxruntime MODEL.onnx --port 8001
+python -m benchmarks.serving.peers litserve SAVED_FOLDER --port 8001
+python -m benchmarks.serving.peers onnxruntime MODEL.onnx --port 8001
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Images a second in a whole-network training step: our loop against plain fp32 PyTorch.
 
-python benchmarks/training_step.py
+python -m benchmarks.speed.training_step
 """
 
 import argparse
@@ -9,7 +9,6 @@ import timm
 import torch
 import torch.nn.functional as F
 from PIL import Image
-from workloads import clock
 
 from arfnet_zoo import tune_process
 from arfnet_zoo.data.images import read_images
@@ -20,6 +19,7 @@ from arfnet_zoo.engine.network import Network
 from arfnet_zoo.models.metadata import preprocessing_of
 from arfnet_zoo.system.runtime import Runtime
 from arfnet_zoo.training.supervised import Supervised
+from benchmarks.workloads import clock
 
 CLASSES = 31
 

@@ -1,6 +1,6 @@
 """How long `review` takes from an answer to the next question and its image.
 
-python benchmarks/review.py path/to/office31/amazon [other options of the command]
+python -m benchmarks.speed.review path/to/office31/amazon [other options of the command]
 """
 
 import argparse
@@ -13,7 +13,8 @@ import time
 from pathlib import Path
 
 import httpx2
-from workloads import ZOO, copies
+
+from benchmarks.workloads import ZOO, copies
 
 
 def link(process: subprocess.Popen) -> tuple[str, str]:

@@ -1,6 +1,6 @@
 """Each kind of model that people bring, from Office-31's amazon to a sample of its webcam.
 
-python benchmarks/own_models.py DATA_DIR [KIND...]
+python -m benchmarks.models.own_models DATA_DIR [KIND...]
 
 Every model's head is trained here, in plain torch, on amazon. The trunks are pretrained, except
 CrossViT's, which is random. A row gives the largest difference from its own library's

@@ -1,6 +1,6 @@
 """Seconds for each feature through Python, the command line and HTTP.
 
-python benchmarks/timings.py path/to/office31/amazon [--counts 10 1000] [--features predict]
+python -m benchmarks.speed.timings path/to/office31/amazon [--counts 10 1000] [--features predict]
 
 Python times leave out importing and loading; commands include everything. HTTP is a warm server
 with 16 clients. Rows are printed as they come.
@@ -16,13 +16,13 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from clients import send, started
-from workloads import ZOO, copies, photos, run
 
 import arfnet_zoo
 from arfnet_zoo.adaptation import result
 from arfnet_zoo.data.files import find_images
 from arfnet_zoo.inference.predicting import Predictor
+from benchmarks.serving.clients import send, started
+from benchmarks.workloads import ZOO, copies, photos, run
 
 MODEL = "arfnet50.office31_webcam"
 FEATURES = ("start", "forward", "predict", "evaluate", "train", "adapt", "report", "export")

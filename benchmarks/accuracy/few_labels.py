@@ -1,6 +1,6 @@
 """What a few labels are worth. Answers come from the known truth; scores, from a kept-out quarter.
 
-python benchmarks/few_labels.py path/to/data [curve] [peers] [robustness] [office31]
+python -m benchmarks.accuracy.few_labels path/to/data [curve] [peers] [robustness] [office31]
 """
 
 import argparse
@@ -13,7 +13,6 @@ from statistics import mean
 
 import numpy as np
 import torch
-from pool import SPECIALIST, TUNED_ON, Files, Pool, Source, percent_right, shuffled, tasks
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
@@ -22,6 +21,16 @@ from arfnet_zoo.adaptation.job import Outcome
 from arfnet_zoo.guides.registry import DEFAULT_GUIDES
 from arfnet_zoo.inference.verdict import sign_test
 from arfnet_zoo.labelling.spreading import Known, Spreader
+from benchmarks.pool import (
+    SPECIALIST,
+    TUNED_ON,
+    Files,
+    Pool,
+    Source,
+    percent_right,
+    shuffled,
+    tasks,
+)
 
 COUNTS, ROUNDS, SEEDS, AUDIT = (8, 16, 32, 64), 4, (0, 1, 2), 16
 

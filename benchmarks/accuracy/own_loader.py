@@ -1,6 +1,6 @@
 """The same images as a folder and through a user's own DataLoaders.
 
-python benchmarks/own_loader.py path/to/office31/dslr [--loaders evaluation]
+python -m benchmarks.accuracy.own_loader path/to/office31/dslr [--loaders evaluation]
 """
 
 import argparse

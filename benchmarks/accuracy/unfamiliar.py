@@ -1,6 +1,6 @@
 """The unfamiliar flag and the drift line, on images that were kept out of adaptation.
 
-python benchmarks/unfamiliar.py path/to/data [subjects] [classes] [drift]
+python -m benchmarks.accuracy.unfamiliar path/to/data [subjects] [classes] [drift]
 """
 
 import argparse
@@ -11,7 +11,6 @@ from pathlib import Path
 from statistics import harmonic_mean, mean
 
 import torch
-from pool import SETS, SPECIALIST, Files, Pool, Source, shuffled, tasks
 from sklearn.metrics import roc_auc_score
 from torch import Tensor
 
@@ -19,6 +18,7 @@ from arfnet_zoo import Drift
 from arfnet_zoo.inference.familiarity import record_averages
 from arfnet_zoo.labelling.averages import Familiarity
 from arfnet_zoo.labelling.heads import Head
+from benchmarks.pool import SETS, SPECIALIST, Files, Pool, Source, shuffled, tasks
 
 SEEDS = (0, 1, 2)
 MANY_CLASSES = ("office31", "pacs", "traffic_signs", "hand_signs")

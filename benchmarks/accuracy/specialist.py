@@ -1,6 +1,6 @@
 """The default method on the specialist sets: even, partial and long-tailed folders.
 
-python benchmarks/specialist.py path/to/data [--sets cracks] [--ablations] [--cases]
+python -m benchmarks.accuracy.specialist path/to/data [--sets cracks] [--ablations] [--cases]
 """
 
 import argparse
@@ -9,9 +9,8 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from pool import SPECIALIST, TUNED_ON, UNTOUCHED, Pool, skewed, tasks
-
 from arfnet_zoo.guides.registry import DEFAULT_GUIDES
+from benchmarks.pool import SPECIALIST, TUNED_ON, UNTOUCHED, Pool, skewed, tasks
 
 KINDS = {"even": (0,), "partial": (0, 1, 2), "long-tail": (0, 1, 2)}
 # Whether the source has guide heads, and which guides adaptation consults.

@@ -1,6 +1,6 @@
 """Replace a watched model ten times under 16 clients. Any failed request ends it with an error.
 
-python benchmarks/swapping.py MODEL path/to/images
+python -m benchmarks.serving.swapping MODEL path/to/images
 """
 
 import argparse
@@ -14,11 +14,11 @@ from pathlib import Path
 import httpx2
 import psutil
 import torch
-from clients import Server, send, started
-from workloads import ZOO
 
 from arfnet_zoo import load, save
 from arfnet_zoo.data.files import find_images
+from benchmarks.serving.clients import Server, send, started
+from benchmarks.workloads import ZOO
 
 CLIENTS, SWAPS = 16, 10
 MOST_SECONDS_A_SWAP, SECONDS_BETWEEN_SWAPS = 60, 3

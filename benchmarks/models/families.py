@@ -1,6 +1,6 @@
 """One small model of every timm family, with random weights, through adapt, save, load and predict.
 
-python benchmarks/families.py [FAMILY...]
+python -m benchmarks.models.families [FAMILY...]
 
 A line is printed for each family as it ends. A pass means that the default method, given labels,
 and then SHOT each changed the weights, and that the reloaded model has those weights and gives the

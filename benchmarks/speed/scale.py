@@ -1,13 +1,13 @@
 """Time and peak memory of the default `adapt` command on ten times the images.
 
-python benchmarks/scale.py path/to/office31/amazon
+python -m benchmarks.speed.scale path/to/office31/amazon
 """
 
 import argparse
 import tempfile
 from pathlib import Path
 
-from workloads import ZOO, copies, run
+from benchmarks.workloads import ZOO, copies, run
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -1,14 +1,13 @@
 """`train`, `adapt` and `evaluate` with their defaults and nothing cached, on six specialist tasks.
 
-python benchmarks/end_to_end.py path/to/data [--sets cracks]
+python -m benchmarks.accuracy.end_to_end path/to/data [--sets cracks]
 """
 
 import argparse
 from pathlib import Path
 
-from pool import SPECIALIST
-
 from arfnet_zoo import adapt, evaluate, load, train, tune_process
+from benchmarks.pool import SPECIALIST
 
 SETS = ("corn_leaves", "steel_defects", "white_cells", "cracks", "potato", "hand_signs")
 

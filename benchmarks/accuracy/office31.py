@@ -1,6 +1,6 @@
 """The default method on Office-31, with each choice of guides, and on images kept out of it.
 
-python benchmarks/office31.py path/to/data [--kept-out]
+python -m benchmarks.accuracy.office31 path/to/data [--kept-out]
 """
 
 import argparse
@@ -8,9 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import mean
 
-from pool import Pool, tasks
-
 from arfnet_zoo.guides.registry import DEFAULT_GUIDES
+from benchmarks.pool import Pool, tasks
 
 # Whether the source has guide heads, and which guides adaptation consults.
 SETUPS = {

@@ -1,6 +1,6 @@
 """Train an Office-31 source checkpoint, measure it and write its folder in `hub_configs`.
 
-python benchmarks/build_checkpoint.py arfnet50.office31_amazon path/to/office31
+python -m benchmarks.models.build_checkpoint arfnet50.office31_amazon path/to/office31
 """
 
 import argparse
@@ -54,7 +54,7 @@ research. The trunk's licence is {licence}.
 ## Rebuilding
 
 ```sh
-python benchmarks/build_checkpoint.py {name} path/to/office31
+python -m benchmarks.models.build_checkpoint {name} path/to/office31
 ```
 """
 

@@ -1,6 +1,6 @@
 """Five minutes at twice the server's capacity, with bad uploads and dropped connections mixed in.
 
-python benchmarks/overload.py MODEL path/to/images
+python -m benchmarks.serving.overload MODEL path/to/images
 """
 
 import argparse
@@ -12,11 +12,11 @@ from pathlib import Path
 
 import aiohttp
 import psutil
-from clients import Server, for_seconds, form, send, started
-from workloads import ZOO
 
 from arfnet_zoo import load, predict
 from arfnet_zoo.data.files import find_images
+from benchmarks.serving.clients import Server, for_seconds, form, send, started
+from benchmarks.workloads import ZOO
 
 Expected = tuple[bytes, str, float]
 

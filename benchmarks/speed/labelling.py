@@ -1,6 +1,6 @@
 """Time and peak memory of the default method after its pass over the images, on synthetic features.
 
-python benchmarks/labelling.py [--count 200000] [--classes 250]
+python -m benchmarks.speed.labelling [--count 200000] [--classes 250]
 """
 
 import argparse
@@ -9,7 +9,6 @@ import time
 
 import torch
 import torch.nn.functional as F
-from pool import HeadOnly, percent_right
 from torch import Tensor
 
 from arfnet_zoo import tune_process
@@ -17,6 +16,7 @@ from arfnet_zoo.adaptation.auto import Auto
 from arfnet_zoo.adaptation.auto.observing import assemble
 from arfnet_zoo.adaptation.job import Job
 from arfnet_zoo.labelling.heads import Head
+from benchmarks.pool import HeadOnly, percent_right
 
 # The widths of arfnet50's features and of each default guide's.
 WIDTH, GUIDE_WIDTHS = 2048, {"dinov2": 768, "clip": 1280}
