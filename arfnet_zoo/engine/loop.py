@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.lr_scheduler import LambdaLR
 
 from arfnet_zoo.data.images import ImageSet
 from arfnet_zoo.engine.checkpoint import Checkpoint
 from arfnet_zoo.engine.feed import batch_norms
-from arfnet_zoo.engine.matmul import convolving_by_matmul
 from arfnet_zoo.engine.network import Network
 from arfnet_zoo.models import ARFClip
 from arfnet_zoo.models.heads import output_layers
@@ -91,20 +91,17 @@ def fit(
         log.info("%s: resuming after epoch %d of %d", title, done, schedule.epochs)
     # Equal batches, so that BatchNorm never meets a last batch of one.
     steps = max(min(-(-len(images) // schedule.batch_size), len(images) // 2), 1)
-    rates = [part["lr"] for part in optimizer.param_groups]
-    with (
-        convolving_by_matmul([network.model, objective], network.runtime),
-        progress(title, len(images) * (schedule.epochs - done)) as advance,
-    ):
+    first, last = done * steps, max(schedule.epochs * steps, 1)
+    decay = LambdaLR(optimizer, lambda step: (1 + 10 * (first + step) / last) ** -0.75)
+    with progress(title, len(images) * (schedule.epochs - done)) as advance:
         for epoch in range(done, schedule.epochs):
             with torch.no_grad():
                 objective.start_epoch(epoch / schedule.epochs)
             _enter_training(network, objective)
-            for step, indices in enumerate(images.shuffled_batches(steps), epoch * steps):
-                for part, rate in zip(optimizer.param_groups, rates, strict=True):
-                    part["lr"] = rate * (1 + 10 * step / (steps * schedule.epochs)) ** -0.75
+            for indices in images.shuffled_batches(steps):
                 objective(indices).backward()
                 _update(optimizer, parameters, schedule.max_gradient_norm or torch.inf)
+                decay.step()
                 advance(len(indices))
             network.model.eval()
             objective.eval()
