@@ -21,11 +21,18 @@ import arfnet_zoo
 from arfnet_zoo.adaptation import result
 from arfnet_zoo.data.files import find_images
 from arfnet_zoo.inference.predicting import Predictor
-from benchmarks.serving.clients import send, started
+from benchmarks.serving.clients import send, started, wait_until_ready
 from benchmarks.workloads import ZOO, copies, photos, run
 
 MODEL = "arfnet50.office31_webcam"
-FEATURES = ("start", "forward", "predict", "evaluate", "train", "adapt", "report", "export")
+OTHER_MODEL = "arfnet50.office31_dslr"
+LABELS = 8
+FEATURES = (
+    *("start", "forward", "predict", "evaluate", "against", "train", "adapt", "report"),
+    *("suggest", "labels", "distill", "export"),
+)
+# These refuse fewer images.
+LEAST_IMAGES = {"distill": 20, "export": 20}
 INTERFACES = ("python", "command", "http")
 
 
@@ -51,26 +58,42 @@ def report(folder: Path, scratch: Path) -> float:
     return timed(result.write_report, *held_back.call_args.args)
 
 
+def request(feature: str, folder: Path, scratch: Path) -> tuple[str, dict[str, object]]:
+    """The verb behind a feature, and its options."""
+    labels = scratch / "labels.csv"
+    rows = (f"{path.resolve()},{path.parent.name}\n" for path in find_images(folder)[:LABELS])
+    labels.write_text("path,label\n" + "".join(rows))
+    return {
+        "against": ("evaluate", {"against": OTHER_MODEL}),
+        "labels": ("adapt", {"labels": labels}),
+        "export": ("export", {"int8": folder, "min_agreement": 0}),
+    }.get(feature, (feature, {}))
+
+
 def in_python(feature: str, folder: Path, scratch: Path) -> float:
-    model = arfnet_zoo.load(MODEL)
     if feature == "forward":
         return forward(len(find_images(folder)))
     if feature == "report":
         return report(folder, scratch)
-    if feature == "export":
-        return timed(arfnet_zoo.export, model, scratch / "out", int8=folder, min_agreement=0)
-    return timed(getattr(arfnet_zoo, feature), model, folder)
+    verb, options = request(feature, folder, scratch)
+    if "against" in options:
+        options["against"] = arfnet_zoo.load(OTHER_MODEL)
+    subject = scratch / "out" if verb == "export" else folder
+    return timed(getattr(arfnet_zoo, verb), arfnet_zoo.load(MODEL), subject, **options)
 
 
 def as_command(feature: str, folder: Path, scratch: Path) -> float:
-    arguments = ["--min-agreement", 0, "--int8", folder] if feature == "export" else [folder]
-    output = [] if feature == "evaluate" else ["-o", scratch / "out"]
-    return run(*ZOO, feature, MODEL, *arguments, *output).seconds
+    verb, options = request(feature, folder, scratch)
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
+    inputs = [] if verb == "export" else [folder]
+    output = [] if verb == "evaluate" else ["-o", scratch / "out"]
+    return run(*ZOO, verb, MODEL, *inputs, *flags, *output).seconds
 
 
 def over_http(feature: str, folder: Path, scratch: Path) -> float:
     paths = find_images(folder)
     with started(*ZOO, "serve", MODEL, image=paths[0].read_bytes()) as server:
+        wait_until_ready(server)
         return timed(send, server, (path.read_bytes() for path in paths), 16)
 
 
@@ -105,7 +128,7 @@ def main(args: argparse.Namespace) -> None:
     }
     for size, folder in folders.items():
         for feature in args.features:
-            if feature == "export" and len(find_images(folder)) < 20:
+            if len(find_images(folder)) < LEAST_IMAGES.get(feature, 0):
                 continue
             for interface in offered.get(feature, INTERFACES[:2]):
                 if interface in args.interfaces:
@@ -118,7 +141,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     several = partial(parser.add_argument, nargs="*")
-    several("--counts", type=int, default=[10, 1_000, 10_000])
+    several("--counts", type=int, default=[10, 1_000])
     several("--photos", type=int, default=[100], help="counts of 12-megapixel photos")
     several("--features", choices=FEATURES, default=FEATURES)
     several("--interfaces", choices=INTERFACES, default=INTERFACES)
