@@ -19,7 +19,7 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor, nn
 
-from arfnet_zoo import load, save, tune_process
+from arfnet_zoo import load, tune_process
 from arfnet_zoo.adaptation.auto import Auto
 from arfnet_zoo.adaptation.auto.observing import assemble, model_features
 from arfnet_zoo.adaptation.job import Job, Outcome
@@ -35,7 +35,6 @@ from arfnet_zoo.labelling.folder import Observations
 from arfnet_zoo.labelling.heads import Head, fit_head
 from arfnet_zoo.labelling.spreading import Known
 from arfnet_zoo.system.runtime import Runtime, seeded
-from arfnet_zoo.training.api import train_on_files
 
 CACHE = Path(__file__).parent / "cache"
 TUNED_ON = {
@@ -119,7 +118,6 @@ class Pool:
         self.root, self.fine_tune, self.runtime = root, fine_tune, Runtime.detect()
         self._tables: dict[str, dict[str, Tensor]] = {}
         self._pretrained = functools.cache(lambda: load("arfnet50"))
-        self._saved = functools.cache(lambda key: _as_source(load(CACHE / "sources" / key), key))
         self.files = functools.cache(self._files)
         self.source = functools.cache(self._source)
         self._names = functools.cache(self._embed_names)
@@ -193,16 +191,6 @@ class Pool:
         labels = self.truth(bare, files)
         head = fit_head(self.features(bare, files), labels, len(names))
         return replace(bare, head=head, guide_heads=self._guide_heads(files, labels, len(names)))
-
-    def trained(self, key: str, files: Files) -> Source:
-        """The model that `train` makes of these files with its defaults."""
-        folder = CACHE / "sources" / key
-        if not folder.exists():
-            labelled = {file: file.parent.name for file in files}
-            save(train_on_files(load("arfnet50"), labelled, 0, guides=()), folder)
-        source = self._saved(key)
-        heads = self._guide_heads(files, self.truth(source, files), len(source.names))
-        return replace(source, guide_heads=heads)
 
     def _guide_heads(self, files: Files, labels: Tensor, classes: int) -> dict[str, Head]:
         rows = head_sample(labels, classes)

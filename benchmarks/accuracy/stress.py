@@ -20,10 +20,7 @@ def draw(pool: Pool, start: str, target: str, kind: str, seed: int) -> tuple[Sou
     if kind == "no-shift":
         files = shuffled(files, seed)
         return pool.probed(files[::2]), files[1::2], []
-    if name == "office31":
-        source = pool.source(start)
-    else:
-        source = pool.trained(start.replace("/", "-"), pool.files(start))
+    source = pool.source(start)
     if kind == "unrelated":
         foreign = pool.files("office31/amazon" if name == "pacs" else "pacs/photo")[:1000]
         return source, files, shuffled(foreign[: len(files) // 4 + 50], seed)[: len(files) // 4]
