@@ -169,7 +169,13 @@ CHANGED = {
     "arfnet": {"kd_weight": 0, "gac_weight": 0, "temperature": 1},
     "cin": {"cmc_weight": 0, "ac_weight": 0, "triplet_weight": 0},
 }  # fmt: skip
-TESTED_ELSEWHERE = {"teacher", "teacher_mi_weight", "teacher_ce_weight", "pretrained_examiner"}
+TESTED_ELSEWHERE = {
+    "keep_source",
+    "teacher",
+    "teacher_mi_weight",
+    "teacher_ce_weight",
+    "pretrained_examiner",
+}
 
 
 @pytest.mark.parametrize("method", CHANGED)
@@ -180,7 +186,7 @@ def test_every_option_has_an_effect(trained, method):
     noise = torch.randn(48, 3, 1, 1, generator=torch.Generator().manual_seed(0)).expand(
         -1, -1, 32, 32
     )
-    base = {"method": method, "epochs": 2, "lr": 0.03, "batch_size": 12}
+    base = {"method": method, "epochs": 2, "lr": 0.03, "batch_size": 12, "keep_source": False}
     usual = adapt(trained(), [noise], **base)
     for name, value in CHANGED[method].items():
         assert not same_weights(adapt(trained(), [noise], **base | {name: value}), usual), name
@@ -234,14 +240,27 @@ def test_the_record_describes_the_returned_model(trained, target_folder):
 def test_unusual_heads_and_layouts(source_folder, target_folder, name):
     model = train(tiny(name), source_folder, epochs=1, freeze=0)
     assert evaluate(model, source_folder).accuracy > 0.6
-    assert not adapt(model, target_folder, method="shot", epochs=1).adaptation.kept_source
+    before = weights(model)
+    adapt(model, target_folder, method="shot", epochs=1, keep_source=False)
+    assert not same_weights(model, before)
 
 
 @pytest.mark.parametrize("method", ["shot", "arfnet", "cin"])
 @pytest.mark.parametrize("name", ["arfnet50", "resnet18"])
 def test_setting_a_method_up_costs_nothing(trained, source_folder, name, method):
-    model = adapt(trained(name), source_folder, method=method, lr=0.0, epochs=1)
+    model = adapt(trained(name), source_folder, method=method, lr=0.0, epochs=1, keep_source=False)
     assert same_weights(model, trained(name))
+
+
+@pytest.mark.parametrize("method", ["shot", "arfnet", "cin"])
+@pytest.mark.parametrize("counts", [(24, 24, 24), (48, 16, 8), (36, 36, 0)])
+def test_published_methods_leave_a_model_that_is_right_alone(trained, tmp_path, method, counts):
+    folder = write_domain(tmp_path, shifted=0, counts=counts)
+    model = adapt(trained(), folder, method=method)
+    assert model.adaptation.kept_source
+    assert same_weights(model, trained())
+    forced = adapt(trained(), folder, method=method, keep_source=False, epochs=1)
+    assert not same_weights(forced, trained())
 
 
 def test_batch_norm_statistics_are_replaced_where_that_helps(source_folder):

@@ -138,7 +138,9 @@ def test_it_predicts_adapts_and_reloads_as_a_plain_head(
 def test_gradient_methods_train_it(trained, target_folder, kind):
     model = KINDS[kind](trained("resnet18"))
     before = weights(model)
-    assert not same_weights(adapt(model, target_folder, method="cin", epochs=1), before)
+    assert not same_weights(
+        adapt(model, target_folder, method="cin", keep_source=False, epochs=1), before
+    )
 
 
 def single_logit(model, ending):
@@ -217,7 +219,7 @@ def test_a_handful_of_timm_families(name, few, tmp_path):
     sized = {"img_size": side} if name.startswith(("crossvit", "levit", "swift")) else {}
     model = configure(timm.create_model(name, num_classes=3, **sized).eval(), input_size=side)
     before = weights(model)
-    assert not same_weights(adapt(model, few, method="shot", epochs=1), before)
+    assert not same_weights(adapt(model, few, method="shot", keep_source=False, epochs=1), before)
     assert torch.equal(scores(load(save(model, tmp_path / "model")), few), scores(model, few))
 
 
@@ -225,7 +227,13 @@ def test_a_torchvision_model_is_saved_with_its_changes(few, tmp_path):
     model = torchvision.models.shufflenet_v2_x0_5()
     model.conv1[0] = nn.Conv2d(1, 24, 3, bias=False)
     model.fc = nn.Sequential(nn.Dropout(), nn.Linear(1024, 3))
-    adapt(configure(model, classes=sorted(CLASSES), input_size=SIDE), few, method="shot", epochs=1)
+    adapt(
+        configure(model, classes=sorted(CLASSES), input_size=SIDE),
+        few,
+        method="shot",
+        keep_source=False,
+        epochs=1,
+    )
     loaded = load(save(model, tmp_path / "model"))
     assert type(loaded) is type(model)
     assert preprocessing_of(loaded).input_size == (1, SIDE, SIDE)

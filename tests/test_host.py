@@ -192,7 +192,13 @@ def test_a_driver_that_is_too_old_is_left_alone(model, source_folder, monkeypatc
     monkeypatch.setenv("ARFNET_ZOO_DEVICE", "cpu")
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "_lazy_init", raising(RuntimeError("The driver is too old")))
-    adapt(train(model, source_folder, epochs=1), source_folder, method="shot", epochs=1)
+    adapt(
+        train(model, source_folder, epochs=1),
+        source_folder,
+        method="shot",
+        keep_source=False,
+        epochs=1,
+    )
     assert model.adaptation.images == 72
 
 
@@ -222,7 +228,11 @@ def test_a_full_gpu_is_named(model, source_folder, job, fits):
 
     model.conv1.register_forward_pre_hook(allocate)
     with pytest.raises(ZooError, match=r"^The GPU ran out of memory"):
-        job(model, source_folder, **({"method": "shot"} if job is adapt else {}))
+        job(
+            model,
+            source_folder,
+            **({"method": "shot", "keep_source": False} if job is adapt else {}),
+        )
 
 
 def test_windows_gets_wildcards_and_every_character(model, target_folder, tmp_path, monkeypatch):

@@ -98,7 +98,13 @@ def test_the_way_from_torchvision_and_back(target_folder, tmp_path, head):
         written(theirs.state_dict(), tmp_path), "shufflenet_v2_x0_5", input_size=32
     )
     assert torch.equal(logits(model), logits(theirs))
-    adapt(model, sorted(target_folder.glob("*/*-[01].png")), method="shot", epochs=1)
+    adapt(
+        model,
+        sorted(target_folder.glob("*/*-[01].png")),
+        method="shot",
+        keep_source=False,
+        epochs=1,
+    )
     assert not same_weights(model, theirs)
     theirs.load_state_dict(load_file(save(model, tmp_path / "model") / "model.safetensors"))
     assert torch.equal(logits(theirs), logits(load(tmp_path / "model")))

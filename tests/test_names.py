@@ -64,7 +64,7 @@ def test_classes_only_name_a_trained_or_adapted_clip_head(trained, target_folder
         load(save(tiny("arfnet_clip_b32"), tmp_path / "a"), classes=NAMES), tmp_path / "b"
     )
     assert class_names(load(zero_shot, classes="x,y")) == ["x", "y"]
-    adapted = adapt(load(zero_shot), target_folder, method="shot", epochs=1)
+    adapted = adapt(load(zero_shot), target_folder, method="shot", keep_source=False, epochs=1)
     for model in trained("arfnet_clip_b32"), adapted:
         folder = save(model, tmp_path / "c", overwrite=True)
         renamed = load(folder, classes="x,y,z")

@@ -150,7 +150,7 @@ def test_adapt_never_reads_labels(trained, files):
             return super().__getitem__(key)
 
     rows = [Sealed(label=0, photo=pixels) for pixels in stack(files)]
-    options = {"method": "shot", "epochs": 1}
+    options = {"method": "shot", "epochs": 1, "keep_source": False}
     assert same_weights(adapt(trained(), rows, **options), adapt(trained(), files, **options))
 
 

@@ -111,7 +111,15 @@ def test_the_report_shows_strays_and_they_are_not_averaged(model, target_folder,
 
 def test_after_a_worse_check_they_are_the_source_models(trained, target_folder):
     own = {p.path: p.label for p in predict(trained(), target_folder)}
-    rejected = adapt(trained(), target_folder, method="shot", check=own, lr=0.01, batch_size=24)
+    rejected = adapt(
+        trained(),
+        target_folder,
+        method="shot",
+        keep_source=False,
+        check=own,
+        lr=0.01,
+        batch_size=24,
+    )
     kept = adapt(trained(), target_folder, method="shot", epochs=0)
     assert rejected.adaptation.verdict == "worse"
     torch.testing.assert_close(vars(averages_of(rejected)), vars(averages_of(kept)))

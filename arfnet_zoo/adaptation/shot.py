@@ -20,6 +20,10 @@ from arfnet_zoo.system.errors import ZooError
 from arfnet_zoo.system.randomness import own_generators
 
 _CLEAR_GAIN = 0.05
+# Agreements that are closer than this are a tie.
+_TIE = 0.01
+# Where more labels than this change, a tie may hide a whole cluster that changes its class.
+_FEW_CHANGES = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +34,7 @@ class Shot(Schedule):
         centroid_momentum: The previous epoch's share in each centroid.
         relabel: Take each epoch's labels from a fresh pass over the images, as the papers do,
             rather than from the features met while training.
+        keep_source: Keep the source model if the pseudo-labels have nothing to teach it.
     """
 
     default_guides: ClassVar[tuple[str, ...]] = ()
@@ -42,6 +47,7 @@ class Shot(Schedule):
         "max_gradient_norm": 0.0,
         "freeze": 0,
         "relabel": True,
+        "keep_source": False,
     }
 
     epochs: int = 5
@@ -49,6 +55,7 @@ class Shot(Schedule):
     ce_weight: float = 0.3
     centroid_momentum: float = 0.0
     relabel: bool = False
+    keep_source: bool = True
 
     def objective(self, job: Job, feed: Feed, start: Output) -> ShotObjective:
         return ShotObjective(self, feed, start)
@@ -60,9 +67,16 @@ class Shot(Schedule):
         network.freeze(self.freeze)
         feed = Feed(network, job.images)
         start = feed.outputs()
+        kept = Outcome(job.source, start.logits, start.logits, (start.features,) * 2)
         if not self.epochs:
-            return Outcome(job.source, start.logits, start.logits, (start.features,) * 2)
+            return kept
         renormalised = _target_statistics_help(feed, start)
+        has_other_teacher = renormalised or bool(job.guides)
+        if self.keep_source and not has_other_teacher and has_nothing_to_learn(start):
+            return kept.noting(
+                "The pseudo-labels were no more consistent than the model's own labels, so "
+                "training was likely to do harm; keep_source=False trains anyway."
+            )
         objective = self.objective(job, feed, start)
         objective.updates_statistics = renormalised
         fit(network, objective, job.images, self, "Adapting")
@@ -91,11 +105,37 @@ def _target_statistics_help(feed: Feed, start: Output) -> bool:
     outputs = start, feed.outputs()
     for buffer, values in zip(buffers, kept, strict=True):
         buffer.copy_(values)
-    settings, labels = Labelling(), [output.logits.argmax(1).cpu() for output in outputs]
+    old, new = (output.logits.argmax(1) for output in outputs)
+    before, after = _agreements(old, new, [output.features for output in outputs])
+    return broadcast(after > before + _CLEAR_GAIN)
+
+
+def has_nothing_to_learn(start: Output) -> bool:
+    """Whether the model is consistent, and the first pseudo-labels are less so or much the same.
+
+    Training would then only even out the class shares, which harms a model that was right.
+    """
     with own_generators(0):
-        points = joint_space([output.features.cpu() for output in outputs], settings.dimensions)
-    graph = Graph.of(points, max(map(effective_classes, labels)), settings)
-    return broadcast(graph.agreement(labels[1]) > graph.agreement(labels[0]) + _CLEAR_GAIN)
+        old, (new, _) = start.logits.argmax(1), _pseudo_labels(start.features, start.logits)
+    before, after = _agreements(old, new, [start.features])
+    margin = _TIE if (old != new).float().mean() < _FEW_CHANGES else -_TIE
+    return broadcast(before > Labelling.consistent_agreement and after < before + margin)
+
+
+def _agreements(old: Tensor, new: Tensor, features: list[Tensor]) -> tuple[float, float]:
+    """The agreement of two sets of `[N]` labels, on one graph of the features."""
+    settings, old, new = Labelling(), old.cpu(), new.cpu()
+    with own_generators(0):
+        points = joint_space([part.cpu() for part in features], settings.dimensions)
+    graph = Graph.of(points, max(effective_classes(old), effective_classes(new)), settings)
+    return graph.agreement(old), graph.agreement(new)
+
+
+def _pseudo_labels(
+    features: Tensor, logits: Tensor, previous: Tensor | None = None, momentum: float = 0.0
+) -> tuple[Tensor, Tensor]:
+    # Sharpened, since a regularised head spreads much of each image over the wrong classes.
+    return centroid_labels(features, (2 * logits).softmax(1), previous, momentum)
 
 
 class ShotObjective(Objective):
@@ -115,9 +155,8 @@ class ShotObjective(Objective):
         if self.shot.relabel and progress:
             fresh = self.feed.outputs()
             self.features, self.logits = fresh.features, fresh.logits
-        # Sharpened, since a regularised head spreads much of each image over the wrong classes.
-        self.labels, self.centroids = centroid_labels(
-            self.features, (2 * self.logits).softmax(1), self.centroids, self.shot.centroid_momentum
+        self.labels, self.centroids = _pseudo_labels(
+            self.features, self.logits, self.centroids, self.shot.centroid_momentum
         )
 
     def forward(self, indices: Tensor) -> Tensor:
