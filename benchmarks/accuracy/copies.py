@@ -14,11 +14,11 @@ from arfnet_zoo.guides.registry import DEFAULT_GUIDES
 from benchmarks.pool import CACHE, Files, Pool
 
 TASKS = [
+    ("steel_defects/x_sdd", "steel_defects/neu"),
     ("potato/plantvillage", "potato/pld"),
     ("digits/mnist", "digits/usps"),
-    ("steel_defects/x_sdd", "steel_defects/neu"),
 ]
-SAMPLE = 300
+SAMPLE = 200
 
 
 def near_copy(image: Image.Image, chance: random.Random) -> Image.Image:
