@@ -1,6 +1,6 @@
 """`train`, `adapt` and `evaluate` with their defaults and nothing cached, on six specialist tasks.
 
-python -m benchmarks.accuracy.end_to_end path/to/data [--sets cracks] [--reverse]
+python -m benchmarks.accuracy.end_to_end path/to/data [--sets cracks]
 """
 
 import argparse
@@ -15,13 +15,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("root", type=Path)
     parser.add_argument("--sets", nargs="+", choices=SPECIALIST, default=SETS)
-    parser.add_argument("--reverse", action="store_true", help="swap source and target")
     args = parser.parse_args()
     tune_process()
     print("| task | source | adapted |")
     for name in args.sets:
-        domains = [args.root / name / domain for domain in SPECIALIST[name][:2]]
-        start, target = reversed(domains) if args.reverse else domains
+        start, target = (args.root / name / domain for domain in SPECIALIST[name][:2])
         model = train(load("arfnet50"), start)
         before = evaluate(model, target).accuracy
         after = evaluate(adapt(model, target), target).accuracy
