@@ -33,6 +33,7 @@ FEATURES = (
 )
 # These refuse fewer images.
 LEAST_IMAGES = {"distill": 20, "export": 20}
+OUTPUTS = {"suggest": "asked.csv"}
 INTERFACES = ("python", "command", "http")
 
 
@@ -86,7 +87,7 @@ def as_command(feature: str, folder: Path, scratch: Path) -> float:
     verb, options = request(feature, folder, scratch)
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     inputs = [] if verb == "export" else [folder]
-    output = [] if verb == "evaluate" else ["-o", scratch / "out"]
+    output = [] if verb == "evaluate" else ["-o", scratch / OUTPUTS.get(verb, "out")]
     return run(*ZOO, verb, MODEL, *inputs, *flags, *output).seconds
 
 
