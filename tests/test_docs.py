@@ -1,6 +1,5 @@
 """The docs' samples run as written, on toy models and without the guides, and really adapt."""
 
-import csv
 import re
 import shlex
 import subprocess
@@ -11,7 +10,7 @@ import timm
 import torch
 from live_server import serving
 from PIL import Image
-from toys import CLASSES, SIDE, tiny, write_domain
+from toys import CLASSES, SIDE, fill_in, tiny, write_domain
 
 import arfnet_zoo
 from arfnet_zoo import adapt, configure, evaluate, load, save, train
@@ -50,13 +49,6 @@ def test_python_samples(page, model, monkeypatch):
     assert gains[0] > 0.05 if "adapt(" in code else list(Path().glob("*/model.safetensors"))
 
 
-def answer(path):
-    """Fill in a labels file, as its reader would."""
-    with path.open(encoding="utf-8-sig") as file:
-        paths = [row["path"] for row in csv.DictReader(file)]
-    path.write_text("path,label\n" + "".join(f"{x},{Path(x).parent.name}\n" for x in paths))
-
-
 @pytest.mark.usefixtures("online")
 def test_the_walkthrough(run, tmp_path):
     target = write_domain(Path("new_photos"), shifted=1.5)
@@ -69,7 +61,7 @@ def test_the_walkthrough(run, tmp_path):
     for _, verb, *arguments in map(shlex.split, steps):
         said[verb] = run(verb, *arguments, *["--input-size", SIDE] * (verb == "import"))
         if verb == "suggest":
-            answer(Path(arguments[arguments.index("-o") + 1]))
+            fill_in(arguments[arguments.index("-o") + 1])
     assert "better" in said["evaluate"]
     before, after = (evaluate(load(name), target).accuracy for name in ("source", "student.onnx"))
     assert after > before + 0.1

@@ -1,15 +1,13 @@
 """`suggest`, `adapt(labels=...)` and the verdict of a check."""
 
-import csv
 import shutil
-from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
-from toys import same_weights, weights, write_domain
+from toys import fill_in, same_weights, weights, write_domain
 
 from arfnet_zoo import ZooError, adapt, evaluate, image_loader, load, predict, save, suggest
 from arfnet_zoo.adaptation.auto import Auto
@@ -149,12 +147,6 @@ def test_a_study_ends_as_adapt_does(misled, target_folder):
 def test_the_commands(run, misled, target_folder):
     save(misled, "source")
     shutil.copytree(target_folder, "new")
-
-    def fill_in(file):
-        rows = list(csv.DictReader(Path(file).read_text().splitlines()))
-        lines = [f"{r['path']},{Path(r['path']).parent.name},{r['suggestion']}\n" for r in rows]
-        Path(file).write_text("path,label,suggestion\n" + "".join(lines))
-        return rows
 
     ask = "suggest", "source", "new", "-n", 5, "-o", "labels.csv", "--guides", "none"
     teach = "adapt", "source", "new", "-o", "out", "--labels", "labels.csv", "--guides", "none"

@@ -1,7 +1,9 @@
 """Tiny models and a tiny domain shift, so that most tests need no download."""
 
+import csv
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -61,6 +63,14 @@ def write_strays(folder, count=12):
         image = Image.fromarray(255 * chance.integers(0, 2, (10, 10, 3), np.uint8))
         image.resize((40, 40), Image.Resampling.NEAREST).save(folder / f"stray-{number}.png")
     return folder
+
+
+def fill_in(file):
+    """Answer a labels file from the images' class folders, and return its rows as they were."""
+    rows = list(csv.DictReader(Path(file).read_text().splitlines()))
+    lines = [f"{r['path']},{Path(r['path']).parent.name},{r['suggestion']}\n" for r in rows]
+    Path(file).write_text("path,label,suggestion\n" + "".join(lines))
+    return rows
 
 
 def weights(model):

@@ -24,9 +24,8 @@ PER_CLASS = 20
 def row(name: str, root: Path, folder: Path) -> str:
     model, target = load(name), root / "webcam"
     if name != MODELS[0]:
-        files = find_images(root / "amazon")
-        classes = {file.parent for file in files}
-        sample = [file for own in sorted(classes) for file in find_images(own)[:PER_CLASS]]
+        classes = sorted((root / "amazon").iterdir())
+        sample = [file for own in classes for file in find_images(own)[:PER_CLASS]]
         train(model, {file: file.parent.name for file in sample}, epochs=0, guides=())
     save(adapt(model, target, guides=()), folder / name)
     done = export(model, folder / f"{name}.onnx", int8=target)

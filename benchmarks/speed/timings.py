@@ -18,8 +18,9 @@ from unittest import mock
 import torch
 
 import arfnet_zoo
-from arfnet_zoo.adaptation import result
+from arfnet_zoo.adaptation import distilling, result
 from arfnet_zoo.data.files import find_images
+from arfnet_zoo.exporting import api as exporting
 from arfnet_zoo.inference.predicting import Predictor
 from benchmarks.serving.clients import send, started, wait_until_ready
 from benchmarks.workloads import ZOO, copies, photos, run
@@ -32,7 +33,7 @@ FEATURES = (
     *("suggest", "labels", "distill", "export"),
 )
 # These refuse fewer images.
-LEAST_IMAGES = {"distill": 20, "export": 20}
+LEAST_IMAGES = {"distill": distilling.LEAST_IMAGES, "export": exporting.LEAST_IMAGES}
 OUTPUTS = {"suggest": "asked.csv"}
 INTERFACES = ("python", "command", "http")
 
