@@ -132,10 +132,15 @@ class Pool:
         if self.fine_tune:
             network, images = self.network(source), self.images(files)
         job = Job(network, images, source.names, tuple(guides), source.guide_heads)
+        return job, self.observations(job, source, files)
+
+    def observations(self, job: Job, source: Source, files: Files) -> Observations:
+        """What `observe` would find, for a job whose model has the source's trunk."""
+        guides = job.guides
         guided = {name: self.guided(name, files) for name in guides}
         names = {g: self._names(g, tuple(source.names)) for g in guides if GUIDES[g].embed_text}
         pixels = self._cached("pixels", files, lambda x: pixel_summaries(x, self.runtime))
-        return job, assemble(job, self.features(source, files), guided, names, pixels)
+        return assemble(job, self.features(source, files), guided, names, pixels)
 
     def adapt(
         self,
