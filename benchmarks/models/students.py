@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from unittest import mock
 
-from arfnet_zoo import configure, distill, evaluate, export, load
+from arfnet_zoo import ZooError, configure, distill, evaluate, export, load
 from arfnet_zoo.adaptation.auto import method
 from arfnet_zoo.adaptation.job import Job
 from arfnet_zoo.labelling.folder import Observations
@@ -48,7 +48,11 @@ def rows(pool: Pool, task: str, args: argparse.Namespace, scratch: Path) -> Iter
     for name in args.students:
         with mock.patch.object(method, "observe", cached):
             student = distill(teacher, trial.files, student=name, labels=labels)
-        done = export(student, (args.keep or scratch) / f"{task}-{name}.onnx", int8=scratch)
+        try:
+            done = export(student, (args.keep or scratch) / f"{task}-{name}.onnx", int8=scratch)
+        except ZooError as refusal:
+            yield f"| {target} | {name} | {refusal} |"
+            continue
         scores = [100 * evaluate(model, truth).accuracy for model in (student, load(done.path))]
         yield (
             f"| {target} | {len(trial.files)} | {trial.score(outcome)[1]:.1f} | {name} | "
