@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import statistics
 import time
 from typing import Any
 
@@ -86,9 +87,13 @@ def _blank(predictor: Predictor, count: int) -> Tensor:
 
 
 def _seconds_an_image(predictor: Predictor) -> float:
-    started = time.perf_counter()
-    predictor.classify(_blank(predictor, predictor.batch_size))
-    return (time.perf_counter() - started) / predictor.batch_size
+    """The mean of an idle server's lone image and a busy one's full batch."""
+    times = []
+    for count in (1, predictor.batch_size):
+        started = time.perf_counter()
+        predictor.classify(_blank(predictor, count))
+        times.append((time.perf_counter() - started) / count)
+    return statistics.mean(times)
 
 
 def _digest(model: nn.Module) -> str:
