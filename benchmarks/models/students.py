@@ -14,12 +14,13 @@ from unittest import mock
 
 from arfnet_zoo import ZooError, configure, distill, evaluate, export, load
 from arfnet_zoo.adaptation.auto import method
+from arfnet_zoo.adaptation.distilling import DEFAULT_STUDENT
 from arfnet_zoo.adaptation.job import Job
 from arfnet_zoo.labelling.folder import Observations
 from benchmarks.accuracy.few_labels import Trial
 from benchmarks.pool import Pool, shuffled
 
-STUDENTS = ("mobilenetv3_large_100.ra_in1k", "mobilenetv4_conv_small.e2400_r224_in1k")
+STUDENTS = (DEFAULT_STUDENT, "mobilenetv4_conv_small.e2400_r224_in1k")
 # The source, the target, and how many labels teacher and student are given.
 TASKS = {
     "webcam": ("office31/amazon", "office31/webcam", 0),
