@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 
 from starlette.requests import ClientDisconnect, Request
 
-from .limits import OVERLOADED, Budget, Limits
+from .budget import OVERLOADED, Budget
+from .limits import Limits
 from .refusals import Refusal
 
 _BODIES_IN_MEMORY = 8

@@ -5,10 +5,6 @@ from dataclasses import dataclass
 from arfnet_zoo.data.decode import MAX_PIXELS
 from arfnet_zoo.system.errors import ZooError
 
-from .refusals import Refusal
-
-OVERLOADED = "The server is overloaded; try again shortly."
-
 
 @dataclass(frozen=True, kw_only=True)
 class Limits:
@@ -40,25 +36,3 @@ class Limits:
     @property
     def body_bytes(self) -> int:
         return self.megabytes * 2**20
-
-
-class Budget:
-    """Room that requests share. Only the event loop touches it, so it needs no lock."""
-
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self.used = 0
-
-    def fits(self, amount: int) -> bool:
-        return not self.used or self.used + amount <= self.size
-
-    def check(self, amount: int) -> None:
-        if not self.fits(amount):
-            raise Refusal(503, OVERLOADED)
-
-    def take(self, amount: int) -> None:
-        self.check(amount)
-        self.used += amount
-
-    def release(self, amount: int) -> None:
-        self.used -= amount

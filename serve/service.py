@@ -19,7 +19,8 @@ from arfnet_zoo.system.progress import log
 from . import runtimes
 from .batching import Batcher
 from .bodies import Bodies
-from .limits import Budget, Limits
+from .budget import Budget
+from .limits import Limits
 from .metrics import Metrics
 from .refusals import Refusal
 from .schemas import NAME_HEADER, WEIGHTS_HEADER

@@ -135,3 +135,14 @@ def test_examples(tmp_path):
     model = load(tmp_path / "own")
     assert class_names(model) == ["blue", "green", "red"]
     assert (model.pretrained_cfg["input_size"], model.adaptation.images) == ((3, 128, 128), 18)
+
+
+def test_starting_a_command_imports_no_slow_library_that_timm_does_not():
+    script = (
+        "import sys, timm; before = set(sys.modules); import arfnet_zoo.cli;"
+        "print(*set(sys.modules) - before)"
+    )
+    loaded = set(python("-c", script).split())
+    slow = {"fastapi", "matplotlib", "onnx", "onnxruntime", "open_clip", "pydantic", "sklearn"}
+    assert "typer" in loaded
+    assert not loaded & {*slow, "scipy.sparse", "scipy.stats"}

@@ -14,8 +14,6 @@ from arfnet_zoo.hub.loading import model_path
 from arfnet_zoo.labelling.averages import Familiarity
 from arfnet_zoo.models.metadata import class_names
 from arfnet_zoo.report import Subject, advise
-from arfnet_zoo.review.ledger import Answers, Ledger
-from arfnet_zoo.review.loop import Result, Review
 from arfnet_zoo.system.outputs import report_beside
 from arfnet_zoo.system.progress import log
 from arfnet_zoo.system.settings import with_options
@@ -42,6 +40,8 @@ def command(
     overwrite: options.Overwrite = False,
 ) -> None:
     """Label a few images in a browser, adapt the model with them, and test the result."""
+    from arfnet_zoo.review.ledger import Answers, Ledger
+    from arfnet_zoo.review.loop import Result, Review
     from arfnet_zoo.review.running import conduct
     from arfnet_zoo.serve.listening import bind
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from scipy.stats import fisher_exact
+import scipy
 from torch import nn
 
 from arfnet_zoo.inference.familiarity import averages_of
@@ -45,7 +45,7 @@ class Drift:
             [round(share * count), round((1 - share) * count)]
             for share, count in ((now, self.images), (then, self.recorded_images))
         ]
-        return bool(fisher_exact(table, alternative="greater").pvalue < LEVEL)
+        return bool(scipy.stats.fisher_exact(table, alternative="greater").pvalue < LEVEL)
 
     def __str__(self) -> str:
         now, then = self.class_shares, self.recorded_class_shares

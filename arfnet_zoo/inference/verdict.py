@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from scipy.stats import binomtest
+import scipy  # It imports `stats`, which takes a second, at first use.
 
 Verdict = Literal["better", "worse", "unclear"]
 
@@ -17,12 +17,13 @@ def sign_test(helped: int, harmed: int) -> Verdict:
     """
     if helped == harmed:
         return "unclear"
-    if binomtest(max(helped, harmed), helped + harmed, alternative="greater").pvalue > LEVEL:
+    test = scipy.stats.binomtest(max(helped, harmed), helped + harmed, alternative="greater")
+    if test.pvalue > LEVEL:
         return "unclear"
     return "better" if helped > harmed else "worse"
 
 
 def interval(right: int, count: int) -> tuple[float, float]:
     """Wilson's 95% interval for a proportion."""
-    low, high = binomtest(right, count).proportion_ci(method="wilson")
+    low, high = scipy.stats.binomtest(right, count).proportion_ci(method="wilson")
     return float(low), float(high)

@@ -1,9 +1,9 @@
 """How strongly one image's label speaks for another's. Columns are computed as they are needed."""
 
 import numpy as np
+import scipy
 import torch
 import torch.nn.functional as F
-from scipy import sparse
 from torch import Tensor
 
 from arfnet_zoo.labelling.neighbours import Graph
@@ -61,10 +61,10 @@ class Kernel:
         return total
 
 
-def _normalised_adjacency(graph: Graph) -> sparse.csr_array:
+def _normalised_adjacency(graph: Graph) -> scipy.sparse.csr_array:
     count, size = graph.neighbours.shape
     entries = graph.weights.flatten().numpy(), graph.neighbours.flatten().numpy()
-    links = sparse.csr_array((*entries, np.arange(count + 1) * size), shape=(count, count))
+    links = scipy.sparse.csr_array((*entries, np.arange(count + 1) * size), shape=(count, count))
     links = links + links.T
-    scale = sparse.diags_array(links.sum(1).clip(1e-12) ** -0.5)
+    scale = scipy.sparse.diags_array(links.sum(1).clip(1e-12) ** -0.5)
     return (scale @ links @ scale).tocsr().astype(np.float32)
