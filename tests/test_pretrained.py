@@ -17,7 +17,7 @@ from arfnet_zoo.guides.features import image_features, name_cosines, name_embedd
 from arfnet_zoo.guides.registry import DEFAULT_GUIDES, GUIDES
 from arfnet_zoo.labelling.neighbours import nearest
 from arfnet_zoo.models.catalogue import CHECKPOINTS, source_checkpoints, trunk_config
-from arfnet_zoo.models.text import TEMPLATES
+from arfnet_zoo.models.text import TEMPLATES, embed_clip_text
 from arfnet_zoo.system.download import download
 from arfnet_zoo.system.runtime import Runtime
 
@@ -62,6 +62,14 @@ def test_clip_matches_open_clip(name, theirs):
     classifier = open_clip.build_zero_shot_classifier(clip, tokenizer, names, TEMPLATES)
     expected = clip.logit_scale.exp() * torch.nn.functional.normalize(embeddings) @ classifier
     assert torch.allclose(model(images).softmax(1), expected.softmax(1), atol=1e-3)
+
+
+def test_a_prompt_is_embedded_the_same_whatever_comes_with_it():
+    texts = ["a red fox", "a red", "x " * 99, "a red fox", "red", "a red box"]
+    others = [f"a red {number}" for number in range(50)]
+    together = embed_clip_text("arfnet_clip_b32", texts + others)[: len(texts)]
+    alone = torch.cat([embed_clip_text("arfnet_clip_b32", [text]) for text in texts])
+    assert torch.allclose(together, alone, atol=1e-5)
 
 
 @pytest.mark.parametrize(

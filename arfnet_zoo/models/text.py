@@ -4,6 +4,8 @@ import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import batched
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -25,9 +27,11 @@ TEMPLATES = (
     "a bad photo of the {}.",
     "{}",
 )
-_MOST_PROMPTS = 1024
+_MOST_PROMPTS, _PROMPTS_TOGETHER = 1024, 48
 LOGIT_SCALE = 100.0
 _TOWER_KEYS = ("token_embedding", "positional_embedding", "transformer", "ln_final", "text_proj")
+
+Tokens = tuple[int, ...]
 
 
 def readable(name: str) -> str:
@@ -67,14 +71,26 @@ def embed_clip_text(
     with torch.device("meta"):
         tower = TextTransformer(output_dim=state["text_projection"].shape[1], act_layer=QuickGELU)
     tower.load_state_dict(state, assign=True)
-    tower, causal = tower.eval().to(dtype), tower.build_causal_mask().to(dtype)
-    embeddings = []
-    for tokens in tokenize(list(texts)).split(128):
-        # Attention is causal, so the padding after the last end-of-text token changes nothing.
-        length = int(tokens.argmax(1).max()) + 1
-        tower.attn_mask = causal[:length, :length]
-        embeddings.append(tower(tokens[:, :length]).float())
-    return F.normalize(torch.cat(embeddings), dim=1)
+    tower = tower.eval().to(dtype)
+    # Attention is causal, so the padding after the end-of-text token changes nothing.
+    prompts = [tuple(tokens[: tokens.argmax() + 1].tolist()) for tokens in tokenize(list(texts))]
+    embedded: dict[Tokens, Tensor] = {}
+    for alike in batched(sorted(set(prompts)), _PROMPTS_TOGETHER, strict=False):
+        embedded.update(zip(alike, _embed_together(tower, alike), strict=True))
+    return F.normalize(torch.stack([embedded[prompt] for prompt in prompts]).float(), dim=1)
+
+
+def _embed_together(tower: Any, prompts: Sequence[Tokens]) -> Tensor:
+    """`[N, D]` from one masked sequence, in which a start that prompts share is computed once."""
+    starts = sorted({prompt[: end + 1] for prompt in prompts for end in range(len(prompt))})
+    place = {start: index for index, start in enumerate(starts)}
+    inputs = tower.token_embedding(torch.tensor([start[-1] for start in starts]))
+    inputs += tower.positional_embedding[[len(start) - 1 for start in starts]]
+    mask = inputs.new_full((len(starts), len(starts)), -torch.inf)
+    for row, start in zip(mask, starts, strict=True):
+        row[[place[start[: end + 1]] for end in range(len(start))]] = 0
+    states = tower.transformer(inputs[None], attn_mask=mask)[0]
+    return tower.ln_final(states[[place[prompt] for prompt in prompts]]) @ tower.text_projection
 
 
 def build_classifier(model: ARFClip, names: Sequence[str]) -> None:
