@@ -2,8 +2,9 @@
 
 python -m benchmarks.speed.timings path/to/office31/amazon [--counts 10 1000] [--features predict]
 
-Python times leave out importing and loading; commands include everything. HTTP is a warm server
-with 16 clients. Rows are printed as they come.
+Python times leave out importing, loading and saving; commands include everything. HTTP is a warm
+server with 16 clients. A shared machine's speed drifts, so a Python call is timed inside its
+command, and the bare forward pass before and after each row. Rows are printed as they come.
 """
 
 import argparse
@@ -12,13 +13,14 @@ import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
-from unittest import mock
+from statistics import mean
 
 import torch
 
 import arfnet_zoo
-from arfnet_zoo.adaptation import distilling, result
+from arfnet_zoo.adaptation import distilling
 from arfnet_zoo.data.files import find_images
 from arfnet_zoo.exporting import api as exporting
 from arfnet_zoo.inference.predicting import Predictor
@@ -29,13 +31,13 @@ MODEL = "arfnet50.office31_webcam"
 OTHER_MODEL = "arfnet50.office31_dslr"
 LABELS = 8
 FEATURES = (
-    *("start", "forward", "predict", "evaluate", "against", "train", "adapt", "report"),
+    *("start", "predict", "evaluate", "against", "train", "adapt"),
     *("suggest", "labels", "distill", "export"),
 )
 # These refuse fewer images.
 LEAST_IMAGES = {"distill": distilling.LEAST_IMAGES, "export": exporting.LEAST_IMAGES}
+STOPWATCH = sys.executable, "-m", "benchmarks.speed.stopwatch"
 OUTPUTS = {"suggest": "asked.csv"}
-INTERFACES = ("python", "command", "http")
 
 
 def timed(work: Callable[..., object], *arguments: object, **options: object) -> float:
@@ -44,20 +46,11 @@ def timed(work: Callable[..., object], *arguments: object, **options: object) ->
     return time.perf_counter() - begun
 
 
-def forward(count: int) -> float:
-    """The bare forward pass, on frames that are ready; 256 are timed at most."""
-    predictor = Predictor(arfnet_zoo.load(MODEL))
-    frames = torch.randint(256, (min(count, 256), 256, 256, 3), dtype=torch.uint8)
-    batches = frames.split(predictor.batch_size)
-    predictor.classify(batches[0])
-    return sum(timed(predictor.classify, batch) for batch in batches) * count / len(frames)
-
-
-def report(folder: Path, scratch: Path) -> float:
-    """The report alone. The first in a process pays for importing t-SNE."""
-    with mock.patch.object(result, "write_report") as held_back:
-        arfnet_zoo.adapt(arfnet_zoo.load(MODEL), folder, guides=(), report=scratch / "report.html")
-    return timed(result.write_report, *held_back.call_args.args)
+def forward(predictor: Predictor) -> float:
+    """Seconds an image in the bare forward pass, on frames that are ready."""
+    frames = torch.randint(256, (predictor.batch_size, 256, 256, 3), dtype=torch.uint8)
+    predictor.classify(frames)
+    return mean(timed(predictor.classify, frames) for _ in range(4)) / len(frames)
 
 
 def request(feature: str, folder: Path, scratch: Path) -> tuple[str, dict[str, object]]:
@@ -72,27 +65,21 @@ def request(feature: str, folder: Path, scratch: Path) -> tuple[str, dict[str, o
     }.get(feature, (feature, {}))
 
 
-def in_python(feature: str, folder: Path, scratch: Path) -> float:
-    if feature == "forward":
-        return forward(len(find_images(folder)))
-    if feature == "report":
-        return report(folder, scratch)
-    verb, options = request(feature, folder, scratch)
-    if "against" in options:
-        options["against"] = arfnet_zoo.load(OTHER_MODEL)
-    subject = scratch / "out" if verb == "export" else folder
-    return timed(getattr(arfnet_zoo, verb), arfnet_zoo.load(MODEL), subject, **options)
-
-
-def as_command(feature: str, folder: Path, scratch: Path) -> float:
+def seconds_by_interface(feature: str, folder: Path, scratch: Path) -> list[float]:
+    """Python, the command and, for `predict`, HTTP."""
     verb, options = request(feature, folder, scratch)
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in options.items()]
     inputs = [] if verb == "export" else [folder]
     output = [] if verb == "evaluate" else ["-o", scratch / OUTPUTS.get(verb, "out")]
-    return run(*ZOO, verb, MODEL, *inputs, *flags, *output).seconds
+    inside = scratch / "seconds"
+    command = run(*STOPWATCH, inside, verb, MODEL, *inputs, *flags, *output).seconds
+    if verb != "predict":
+        return [float(inside.read_text()), command]
+    # This command streams its rows, and does not call the function.
+    return [timed(arfnet_zoo.predict, arfnet_zoo.load(MODEL), folder), command, over_http(folder)]
 
 
-def over_http(feature: str, folder: Path, scratch: Path) -> float:
+def over_http(folder: Path) -> float:
     paths = find_images(folder)
     with started(*ZOO, "serve", MODEL, image=paths[0].read_bytes()) as server:
         wait_until_ready(server)
@@ -108,35 +95,31 @@ def cold_starts(image: Path) -> None:
     }
     rounds = [[run(*command).seconds for command in commands.values()] for _ in range(5)]
     for name, seconds in zip(commands, torch.tensor(rounds).median(0).values, strict=True):
-        print(f"| {name} | | command | {seconds:.1f} |", flush=True)
+        print(f"| {name} | {seconds:.1f} |", flush=True)
     begun = time.perf_counter()
     with started(*ZOO, "serve", MODEL, image=image.read_bytes()):
-        print(f"| serve, to the first answer | | http | {time.perf_counter() - begun:.1f} |")
+        print(f"| serve, to the first answer | {time.perf_counter() - begun:.1f} |")
 
 
 def main(args: argparse.Namespace) -> None:
     arfnet_zoo.tune_process()
     folders = {str(count): copies(args.folder, count) for count in args.counts}
     folders |= {f"{count} photos": photos(args.folder, count) for count in args.photos}
-    print("| feature | images | interface | seconds |")
     if "start" in args.features:
         cold_starts(find_images(args.folder)[0])
-    ways = dict(zip(INTERFACES, (in_python, as_command, over_http), strict=True))
-    offered = {
-        "start": (),
-        "forward": INTERFACES[:1],
-        "report": INTERFACES[:1],
-        "predict": INTERFACES,
-    }
-    for size, folder in folders.items():
-        for feature in args.features:
-            if len(find_images(folder)) < LEAST_IMAGES.get(feature, 0):
-                continue
-            for interface in offered.get(feature, INTERFACES[:2]):
-                if interface in args.interfaces:
-                    with tempfile.TemporaryDirectory() as scratch:
-                        seconds = ways[interface](feature, folder, Path(scratch))
-                    print(f"| {feature} | {size} | {interface} | {seconds:.1f} |", flush=True)
+    predictor = Predictor(arfnet_zoo.load(MODEL))
+    before = forward(predictor)
+    print("| feature | images | forward pass | Python | command | HTTP |")
+    for (size, folder), feature in product(folders.items(), args.features):
+        count = len(find_images(folder))
+        if feature == "start" or count < LEAST_IMAGES.get(feature, 0):
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            seconds = seconds_by_interface(feature, folder, Path(scratch))
+        after = forward(predictor)
+        cells = (f"{cell:.1f}" for cell in (count * (before + after) / 2, *seconds))
+        print(f"| {feature} | {size} | {' | '.join(cells)} |", flush=True)
+        before = after
 
 
 if __name__ == "__main__":
@@ -146,5 +129,4 @@ if __name__ == "__main__":
     several("--counts", type=int, default=[10, 1_000])
     several("--photos", type=int, default=[100], help="counts of 12-megapixel photos")
     several("--features", choices=FEATURES, default=FEATURES)
-    several("--interfaces", choices=INTERFACES, default=INTERFACES)
     main(parser.parse_args())
