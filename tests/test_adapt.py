@@ -8,7 +8,16 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 from toys import SHIFT, logits, same_weights, tiny, weights, write_domain
 
-from arfnet_zoo import ZooError, adapt, class_names, evaluate, image_loader, predict, train
+from arfnet_zoo import (
+    ZooError,
+    adapt,
+    class_names,
+    configure,
+    evaluate,
+    image_loader,
+    predict,
+    train,
+)
 from arfnet_zoo.adaptation.api import METHODS, method_settings
 from arfnet_zoo.engine.network import Network
 
@@ -201,6 +210,15 @@ def test_the_paper_preset_has_the_published_settings():
         0,
     )
     assert (settings.ce_weight, settings.kd_weight, settings.gac_weight) == (1, 1, 0.5)
+
+
+@pytest.mark.parametrize(("side", "is_whole"), [(112, True), (113, False)])
+def test_published_methods_train_the_whole_network_on_small_images(
+    model, target_folder, side, is_whole
+):
+    stem = configure(model, input_size=side).conv1.weight.clone()
+    adapt(model, target_folder, method="shot", epochs=1, keep_source=False)
+    assert torch.equal(model.conv1.weight, stem) != is_whole
 
 
 def test_published_methods_leave_frozen_stages_and_classifier_alone(model, target_folder):

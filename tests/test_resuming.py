@@ -67,7 +67,7 @@ def test_a_killed_command_ends_as_an_uninterrupted_one(run, saved, target_folder
     ("job", "options", "stop", "left"),
     [
         (adapt, {"method": "shot", "optimizer": "sgd", "freeze": 0}, 4, 3),
-        (adapt, {"method": "cin"}, 5, 3),
+        (adapt, {"method": "cin", "freeze": 3}, 5, 3),
         (adapt, {"method": "auto", "guides": (), "enough_fit": 2}, 6, 3),
         (train, {"freeze": 0}, 4, 3),
         (train, {"examiner": True}, 9, 2),

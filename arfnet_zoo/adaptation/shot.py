@@ -1,5 +1,6 @@
 """SHOT (Liang et al., 2020), the baseline that the other published methods extend."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -19,6 +20,8 @@ from arfnet_zoo.system.distributed import broadcast
 from arfnet_zoo.system.errors import ZooError
 from arfnet_zoo.system.randomness import own_generators
 
+# Up to here, training the whole network costs no more than its last stage does at 224 pixels.
+_SMALL_PIXELS = 112 * 112
 _CLEAR_GAIN = 0.05
 # Agreements that are closer than this are a tie.
 _TIE = 0.01
@@ -31,6 +34,7 @@ class Shot(Schedule):
     """Information maximisation plus centroid pseudo-labels, with the classifier frozen.
 
     Attributes:
+        freeze: By default three stages, or none for small images.
         centroid_momentum: The previous epoch's share in each centroid.
         relabel: Take each epoch's labels from a fresh pass over the images, as the papers do,
             rather than from the features met while training.
@@ -51,6 +55,7 @@ class Shot(Schedule):
     }
 
     epochs: int = 5
+    freeze: int | None = None  # type: ignore[assignment]
     im_weight: float = 1.0
     ce_weight: float = 0.3
     centroid_momentum: float = 0.0
@@ -64,7 +69,9 @@ class Shot(Schedule):
         if len(job.images) < 2:
             raise ZooError("This method needs at least two images; add more.")
         network = job.source.copy()
-        network.freeze(self.freeze)
+        is_small = math.prod(job.images.preprocessing.size) <= _SMALL_PIXELS
+        usual = 0 if is_small else Schedule.freeze
+        network.freeze(usual if self.freeze is None else self.freeze)
         feed = Feed(network, job.images)
         start = feed.outputs()
         kept = Outcome(job.source, start.logits, start.logits, (start.features,) * 2)

@@ -24,7 +24,9 @@ Classes = Annotated[
     ),
 ]
 Epochs = Annotated[int | None, Option(help="Passes of training over the images.")]
-Freeze = Annotated[int | None, Option(help="Stages to freeze and cache, 0 to 3. [default: 3]")]
+Freeze = Annotated[
+    int | None, Option(help="Stages to freeze and cache, 0 to 3. [default: usually 3]")
+]
 Guides = Annotated[
     str | None,
     Option(

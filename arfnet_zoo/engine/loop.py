@@ -48,7 +48,7 @@ class Schedule:
                 raise ZooError(f"{setting.name} is {value}; it must be zero or more.")
         if self.batch_size < 2:
             raise ZooError(f"batch_size is {self.batch_size}; it must be at least 2.")
-        if self.freeze >= STAGES:
+        if self.freeze and self.freeze >= STAGES:
             raise ZooError(
                 f"freeze is {self.freeze}; give a number of stages from 0 to {STAGES - 1}."
             )
