@@ -9,6 +9,7 @@ from PIL import Image
 from toys import logits, same_weights, tiny, weights
 
 from arfnet_zoo import ZooError, adapt, class_names, evaluate, load, predict, save, train
+from arfnet_zoo.adaptation.cin import Cin, CinObjective
 from arfnet_zoo.data.images import read_images
 from arfnet_zoo.engine.fast import inference_copy
 from arfnet_zoo.engine.feed import Feed
@@ -124,3 +125,12 @@ def test_a_pretrained_examiner_is_saved_used_and_orders_unseen_triplets(
     )
     assert "examiner started from" in str(used.adaptation)
     assert not same_weights(used, unused)
+
+
+def test_the_examiner_learns_from_its_triplets_alone(model, target_folder):
+    images = read_images(target_folder, preprocessing_of(model))
+    feed = Feed(Network(model, images.preprocessing, FP32), images)
+    objective = CinObjective(Cin(triplet_weight=0.0), feed, feed.outputs())
+    objective.extra_terms(torch.arange(24), feed(torch.arange(24))).backward()
+    assert feed.network.model.conv1.weight.grad.any()
+    assert not any(p.grad.any() for p in objective.examiner.parameters() if p.grad is not None)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from arfnet_zoo.adaptation.job import Job
 from arfnet_zoo.adaptation.losses import attention_consistency, correlation_consistency, entropy
 from arfnet_zoo.adaptation.shot import Shot, ShotObjective
-from arfnet_zoo.data.views import shifted
+from arfnet_zoo.data.views import local
 from arfnet_zoo.engine.feed import Feed
 from arfnet_zoo.engine.network import Output
 from arfnet_zoo.training.examiner import EfficientChannelAttention, Examiner, triplet_ordering
@@ -49,7 +49,8 @@ class CinObjective(ShotObjective):
         self.examiner = Examiner(feed.network)
         # A side branch, so that the adapted model predicts the same without it.
         self.attention = EfficientChannelAttention()
-        self.augmented = Feed(feed.network, feed.images, shifted) if settings.cmc_weight else None
+        # Under a milder crop no other image is as close, so a class would be pushed apart.
+        self.augmented = Feed(feed.network, feed.images, local) if settings.cmc_weight else None
         self.sure = torch.zeros_like(self.labels, dtype=torch.bool)
 
     def trunk_parameters(self) -> list[nn.Parameter]:
@@ -67,12 +68,14 @@ class CinObjective(ShotObjective):
         codes, weights = self.examiner(self.feed, indices)
         closeness = self.examiner.closeness(codes[:, None], codes)
         ordering = triplet_ordering(closeness[sure][:, sure], self.labels[indices][sure])
+        # The examiner teaches the network, and must not meet it halfway.
+        closeness, weights = closeness.detach(), weights.detach()
         attention = attention_consistency(self.attention(output.features), weights)
         loss = settings.triplet_weight * ordering + settings.ac_weight * attention
         if self.augmented is not None:
             with torch.no_grad():
                 augmented, _ = self.examiner(self.augmented, indices)
-            own = self.examiner.closeness(codes, augmented)
+                own = self.examiner.closeness(codes, augmented)
             centred = output.features - output.features.mean(0)
             loss = loss + settings.cmc_weight * correlation_consistency(centred, closeness, own)
         return loss
