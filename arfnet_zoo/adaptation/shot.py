@@ -20,7 +20,7 @@ from arfnet_zoo.system.distributed import broadcast
 from arfnet_zoo.system.errors import ZooError
 from arfnet_zoo.system.randomness import own_generators
 
-# Up to here, training the whole network costs no more than its last stage does at 224 pixels.
+# Up to here, training the whole network costs about what its last stage does at 224 pixels.
 _SMALL_PIXELS = 112 * 112
 _CLEAR_GAIN = 0.05
 # Agreements that are closer than this are a tie.
