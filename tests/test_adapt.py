@@ -175,11 +175,12 @@ CHANGED = {
         "trunk_lr_scale": 0.5, "weight_decay": 1.0, "max_gradient_norm": 1e-4, "im_weight": 0,
         "ce_weight": 0, "relabel": True, "centroid_momentum": 5.0, "preset": "paper",
     },
-    "arfnet": {"kd_weight": 0, "gac_weight": 0, "temperature": 1},
+    "arfnet": {"kd_weight": 0, "gac_weight": 0, "temperature": 1, "contrast_by_class": False},
     "cin": {"cmc_weight": 0, "ac_weight": 0, "triplet_weight": 0},
 }  # fmt: skip
 TESTED_ELSEWHERE = {
     "keep_source",
+    "refine_labels",
     "teacher",
     "teacher_mi_weight",
     "teacher_ce_weight",
@@ -210,6 +211,7 @@ def test_the_paper_preset_has_the_published_settings():
         0,
     )
     assert (settings.ce_weight, settings.kd_weight, settings.gac_weight) == (1, 1, 0.5)
+    assert not settings.contrast_by_class
 
 
 @pytest.mark.parametrize(("side", "is_whole"), [(112, True), (113, False)])
@@ -219,6 +221,16 @@ def test_published_methods_train_the_whole_network_on_small_images(
     stem = configure(model, input_size=side).conv1.weight.clone()
     adapt(model, target_folder, method="shot", epochs=1, keep_source=False)
     assert torch.equal(model.conv1.weight, stem) != is_whole
+
+
+@pytest.mark.parametrize(("freeze", "weight"), [(0, 0.5), (3, 0)])
+def test_arfnet_contrasts_only_when_views_are_fresh(trained, target_folder, freeze, weight):
+    options = {"method": "arfnet", "epochs": 1, "freeze": freeze, "keep_source": False}
+    usual = adapt(trained(), target_folder, **options)
+    assert same_weights(usual, adapt(trained(), target_folder, gac_weight=weight, **options))
+    other = adapt(trained(), target_folder, gac_weight=0.5 - weight, **options)
+    assert not same_weights(usual, other)
+    assert ("contrast was left out" in str(usual.adaptation)) == (not weight)
 
 
 def test_published_methods_leave_frozen_stages_and_classifier_alone(model, target_folder):

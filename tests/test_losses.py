@@ -62,14 +62,24 @@ def test_self_distillation(batch, classes, seed):
 def test_global_local_contrast(images, width, seed):
     bank = F.normalize(draw(seed, 2, images, width), dim=2)
     local, whole = F.normalize(draw(seed + 1, 2, 2, width), dim=2)
-    indices = [images - 1, 0]
+    is_negative = draw(seed + 2, 2, images) > 0
     expected = 0
-    for row, own in enumerate(indices):
-        others = [bank[view, j] for view in (0, 1) for j in range(images) if j != own]
+    for row in (0, 1):
+        others = [bank[view, j] for view in (0, 1) for j in range(images) if is_negative[row, j]]
         negatives = sum(exp(dot(local[row], other) / 0.07) for other in others)
-        expected -= log(exp(dot(local[row], whole[row]) / 0.07) / negatives) / 2
-    loss = losses.global_local_contrast(local, whole, bank, torch.tensor(indices), 0.07)
-    assert loss.item() == pytest.approx(expected)
+        positive = exp(dot(local[row], whole[row]) / 0.07)
+        expected -= log(positive / (positive + negatives)) / 2
+    loss = losses.global_local_contrast(local, whole, bank, is_negative, 0.07)
+    assert loss.item() == pytest.approx(expected, abs=1e-6)
+
+
+def test_contrast_is_zero_when_every_image_has_one_label():
+    bank = F.normalize(draw(0, 2, 5, 4), dim=2)
+    local = bank[1].clone().requires_grad_()
+    loss = losses.global_local_contrast(local, bank[0], bank, torch.zeros(5, 5).bool(), 0.07)
+    loss.backward()
+    assert loss == 0
+    assert not local.grad.any()
 
 
 @shapes

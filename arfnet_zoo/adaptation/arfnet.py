@@ -13,6 +13,7 @@ from arfnet_zoo.adaptation.losses import (
     mutual_information,
     self_distillation,
 )
+from arfnet_zoo.adaptation.pseudo_labels import is_worth_refining, refined
 from arfnet_zoo.adaptation.shot import Shot, ShotObjective
 from arfnet_zoo.data.views import local
 from arfnet_zoo.engine.feed import Feed
@@ -25,12 +26,17 @@ from arfnet_zoo.models.text import LOGIT_SCALE
 from arfnet_zoo.system.distributed import broadcast
 from arfnet_zoo.system.errors import ZooError, listing
 
+_CONTRAST_WEIGHT = 0.5
+
 
 @dataclass(frozen=True, kw_only=True)
 class Arfnet(Shot):
     """Eq. 8 of the paper, with a weight for each term.
 
     Attributes:
+        refine_labels: Let neighbours correct the centroid labels, where they can be trusted.
+        gac_weight: By default 0.5, or 0 with frozen stages, where each image has one local crop.
+        contrast_by_class: Contrast an image only with those that have another pseudo-label.
         teacher: With the CLIP guide, which one: `b32` (ARFNet-B32) or `rn50` (ARFNet-RN).
     """
 
@@ -40,13 +46,17 @@ class Arfnet(Shot):
         "epochs": 100,
         "lr": 3e-2,
         "kd_weight": 1.0,
-        "gac_weight": 0.5,
+        "gac_weight": _CONTRAST_WEIGHT,
+        "contrast_by_class": False,
+        "refine_labels": False,
     }
 
     ce_weight: float = 1.0
     centroid_momentum: float = 0.1
+    refine_labels: bool = True
     kd_weight: float = 0.1
-    gac_weight: float = 0.1
+    gac_weight: float | None = None
+    contrast_by_class: bool = True
     temperature: float = 0.07
     teacher: str = "b32"
     teacher_mi_weight: float = 1.0
@@ -65,6 +75,11 @@ class Arfnet(Shot):
         if not start.descriptors:
             objective.notes.append(
                 "Self-distillation was left out: the model has no attention modules."
+            )
+        if self.gac_weight is None and not objective.gac_weight:
+            objective.notes.append(
+                "The contrast was left out: it helps only when the whole network is trained "
+                "(freeze=0)."
             )
         if job.guides:
             title = CLIPS[self.teacher].title
@@ -87,20 +102,28 @@ class ArfnetObjective(ShotObjective):
     def __init__(self, settings: Arfnet, feed: Feed, start: Output, clip: Tensor | None) -> None:
         super().__init__(settings, feed, start)
         self.settings = settings
+        self.refines_labels = settings.refine_labels and is_worth_refining(start)
         self.clip_less_source = None if clip is None else clip - start.logits
         distilled = start.descriptors if settings.kd_weight else []
         self.projections = nn.ModuleList(_projection(d, start.logits) for d in distilled)
-        if settings.gac_weight:
+        usual = 0.0 if feed.network.frozen else _CONTRAST_WEIGHT
+        self.gac_weight = usual if settings.gac_weight is None else settings.gac_weight
+        if self.gac_weight:
             self.local_feed = Feed(feed.network, feed.images, local)
             views = start.features, self.local_feed.outputs().features
             self.bank = torch.stack([_directions(features) for features in views])
+
+    def start_epoch(self, progress: float) -> None:
+        super().start_epoch(progress)
+        if self.refines_labels:
+            self.labels = refined(self.labels, self.features, self.logits.shape[1])
 
     def extra_terms(self, indices: Tensor, output: Output) -> Tensor:
         stages = zip(self.projections, output.descriptors, strict=False)
         stage_logits = [project(descriptor) for project, descriptor in stages]
         loss = self.settings.kd_weight * self_distillation(output.logits, stage_logits)
-        if self.settings.gac_weight:
-            loss = loss + self.settings.gac_weight * self._contrast(indices, output)
+        if self.gac_weight:
+            loss = loss + self.gac_weight * self._contrast(indices, output)
         if self.clip_less_source is not None:
             # ProDe's teacher: CLIP, corrected by how far the student has moved from the source.
             teacher = self.clip_less_source[indices] + output.logits.detach()
@@ -113,7 +136,10 @@ class ArfnetObjective(ShotObjective):
     def _contrast(self, indices: Tensor, output: Output) -> Tensor:
         whole, part = _directions(output.features), _directions(self.local_feed(indices).features)
         self.bank[:, indices] = torch.stack([whole, part]).detach()
-        return global_local_contrast(part, whole, self.bank, indices, self.settings.temperature)
+        by_class = self.settings.contrast_by_class
+        groups = self.labels if by_class else torch.arange(len(self.labels)).to(self.labels)
+        is_negative = groups[indices, None] != groups
+        return global_local_contrast(part, whole, self.bank, is_negative, self.settings.temperature)
 
 
 def _directions(features: Tensor) -> Tensor:

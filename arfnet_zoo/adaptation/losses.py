@@ -32,18 +32,17 @@ def self_distillation(logits: Tensor, stage_logits: Sequence[Tensor]) -> Tensor:
 
 
 def global_local_contrast(
-    local: Tensor, whole: Tensor, bank: Tensor, indices: Tensor, temperature: float
+    local: Tensor, whole: Tensor, bank: Tensor, is_negative: Tensor, temperature: float
 ) -> Tensor:
-    """ARFNet Eq. 3 on unit-length features.
+    """ARFNet Eq. 3 on unit-length features, with the positive in the denominator too.
 
-    `local` and `whole` are the `[B, D]` anchors and positives of the images at `indices`. The
-    negatives are both views of every other image in the `[2, N, D]` bank; as printed, the
-    denominator leaves the positive out.
+    `local` and `whole` are the `[B, D]` anchors and positives. An anchor's negatives are both views
+    of those images in the `[2, N, D]` bank that its row of the `[B, N]` mask selects.
     """
-    positive = (local * whole).sum(1) / temperature
-    similarity = torch.einsum("bd,vnd->bvn", local, bank) / temperature
-    own = F.one_hot(indices.to(bank.device), bank.shape[1]).bool()[:, None]
-    return (similarity.masked_fill(own, -torch.inf).logsumexp((1, 2)) - positive).mean()
+    positive = (local * whole).sum(1, keepdim=True)
+    negatives = torch.einsum("bd,vnd->bvn", local, bank).where(is_negative[:, None], -torch.inf)
+    scores = torch.cat([positive, negatives.flatten(1)], 1) / temperature
+    return -scores.log_softmax(1)[:, 0].mean()
 
 
 def mutual_information(logits: Tensor, teacher_logits: Tensor) -> Tensor:

@@ -9,24 +9,17 @@ from torch import Tensor
 
 from arfnet_zoo.adaptation.job import Job, Outcome
 from arfnet_zoo.adaptation.losses import information_maximisation
+from arfnet_zoo.adaptation.pseudo_labels import agreements, has_nothing_to_learn, pseudo_labels
 from arfnet_zoo.data.views import shifted
 from arfnet_zoo.engine.feed import Feed, batch_norms, reestimate_norms
 from arfnet_zoo.engine.loop import Objective, Schedule, fit
 from arfnet_zoo.engine.network import Output
-from arfnet_zoo.labelling.centroids import centroid_labels
-from arfnet_zoo.labelling.neighbours import Graph, effective_classes, joint_space
-from arfnet_zoo.labelling.settings import Labelling
 from arfnet_zoo.system.distributed import broadcast
 from arfnet_zoo.system.errors import ZooError
-from arfnet_zoo.system.randomness import own_generators
 
 # Up to here, training the whole network costs about what its last stage does at 224 pixels.
 _SMALL_PIXELS = 112 * 112
 _CLEAR_GAIN = 0.05
-# Agreements that are closer than this are a tie.
-_TIE = 0.01
-# Where more labels than this change, a tie may hide a whole cluster that changes its class.
-_FEW_CHANGES = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -112,37 +105,9 @@ def _target_statistics_help(feed: Feed, start: Output) -> bool:
     outputs = start, feed.outputs()
     for buffer, values in zip(buffers, kept, strict=True):
         buffer.copy_(values)
-    old, new = (output.logits.argmax(1) for output in outputs)
-    before, after = _agreements(old, new, [output.features for output in outputs])
+    labellings = [output.logits.argmax(1) for output in outputs]
+    before, after = agreements(labellings, [output.features for output in outputs])
     return broadcast(after > before + _CLEAR_GAIN)
-
-
-def has_nothing_to_learn(start: Output) -> bool:
-    """Whether the model is consistent, and the first pseudo-labels are less so or much the same.
-
-    Training would then only even out the class shares, which harms a model that was right.
-    """
-    with own_generators(0):
-        old, (new, _) = start.logits.argmax(1), _pseudo_labels(start.features, start.logits)
-    before, after = _agreements(old, new, [start.features])
-    margin = _TIE if (old != new).float().mean() < _FEW_CHANGES else -_TIE
-    return broadcast(before > Labelling.consistent_agreement and after < before + margin)
-
-
-def _agreements(old: Tensor, new: Tensor, features: list[Tensor]) -> tuple[float, float]:
-    """The agreement of two sets of `[N]` labels, on one graph of the features."""
-    settings, old, new = Labelling(), old.cpu(), new.cpu()
-    with own_generators(0):
-        points = joint_space([part.cpu() for part in features], settings.dimensions)
-    graph = Graph.of(points, max(effective_classes(old), effective_classes(new)), settings)
-    return graph.agreement(old), graph.agreement(new)
-
-
-def _pseudo_labels(
-    features: Tensor, logits: Tensor, previous: Tensor | None = None, momentum: float = 0.0
-) -> tuple[Tensor, Tensor]:
-    # Sharpened, since a regularised head spreads much of each image over the wrong classes.
-    return centroid_labels(features, (2 * logits).softmax(1), previous, momentum)
 
 
 class ShotObjective(Objective):
@@ -162,7 +127,7 @@ class ShotObjective(Objective):
         if self.shot.relabel and progress:
             fresh = self.feed.outputs()
             self.features, self.logits = fresh.features, fresh.logits
-        self.labels, self.centroids = _pseudo_labels(
+        self.labels, self.centroids = pseudo_labels(
             self.features, self.logits, self.centroids, self.shot.centroid_momentum
         )
 
