@@ -33,6 +33,7 @@ VARIANTS = {
     "shot-paper": {"method": "shot", "preset": "paper"},
     "arfnet": {"method": "arfnet"},
     "arfnet-no-contrast": {"method": "arfnet", "gac_weight": 0},
+    "arfnet-contrast-by-image": {"method": "arfnet", "contrast_by_class": False},
     "arfnet-no-distillation": {"method": "arfnet", "kd_weight": 0},
     "arfnet-paper": {"method": "arfnet", "preset": "paper"},
     "cin": {"method": "cin"},
