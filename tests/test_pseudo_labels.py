@@ -3,9 +3,10 @@ import torch
 import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
+from toys import same_weights, write_domain
 
 from arfnet_zoo import adapt
-from arfnet_zoo.adaptation.pseudo_labels import is_worth_refining, refined
+from arfnet_zoo.adaptation.pseudo_labels import has_reliable_labels, refined
 from arfnet_zoo.engine.network import Output
 
 
@@ -28,9 +29,9 @@ def test_neighbours_correct_scattered_mistakes(classes, seed):
     ("counts", "wrong", "expected"),
     [([40] * 6, 0.05, True), ([40] * 6, 0.5, False), ([80, 80, 80, 0, 0, 0], 0.05, False)],
 )
-def test_only_consistent_and_even_labels_are_refined(counts, wrong, expected):
+def test_only_consistent_and_even_labels_are_reliable(counts, wrong, expected):
     features, _, guesses = clusters(counts, wrong)
-    assert is_worth_refining(Output(F.one_hot(guesses, 6).float(), features)) == expected
+    assert has_reliable_labels(Output(F.one_hot(guesses, 6).float(), features)) == expected
 
 
 @pytest.mark.parametrize("refine_labels", [True, False])
@@ -39,3 +40,12 @@ def test_arfnet_learns_the_refined_labels(trained, source_folder, monkeypatch, r
     options = {"keep_source": False, "im_weight": 0, "lr": 0.03, "batch_size": 12, "freeze": 3}
     model = adapt(trained(), source_folder, method="arfnet", refine_labels=refine_labels, **options)
     assert (max(model.adaptation.class_shares.values()) > 0.9) == refine_labels
+
+
+@pytest.mark.parametrize(("counts", "weight"), [((24, 24, 24), 1.0), ((36, 36, 0), 0.3)])
+def test_arfnet_leans_less_on_unreliable_labels(trained, tmp_path, counts, weight):
+    folder = write_domain(tmp_path, shifted=0, counts=counts)
+    options = {"method": "arfnet", "epochs": 1, "freeze": 3, "keep_source": False}
+    usual = adapt(trained(), folder, **options)
+    assert same_weights(usual, adapt(trained(), folder, ce_weight=weight, **options))
+    assert not same_weights(usual, adapt(trained(), folder, ce_weight=1.3 - weight, **options))

@@ -13,7 +13,7 @@ from arfnet_zoo.adaptation.losses import (
     mutual_information,
     self_distillation,
 )
-from arfnet_zoo.adaptation.pseudo_labels import is_worth_refining, refined
+from arfnet_zoo.adaptation.pseudo_labels import has_reliable_labels, refined
 from arfnet_zoo.adaptation.shot import Shot, ShotObjective
 from arfnet_zoo.data.views import local
 from arfnet_zoo.engine.feed import Feed
@@ -34,7 +34,8 @@ class Arfnet(Shot):
     """Eq. 8 of the paper, with a weight for each term.
 
     Attributes:
-        refine_labels: Let neighbours correct the centroid labels, where they can be trusted.
+        ce_weight: By default 1 if the source model's labels are reliable, or else SHOT's.
+        refine_labels: Let neighbours correct the centroid labels, on the same condition.
         gac_weight: By default 0.5, or 0 with frozen stages, where each image has one local crop.
         contrast_by_class: Contrast an image only with those that have another pseudo-label.
         teacher: With the CLIP guide, which one: `b32` (ARFNet-B32) or `rn50` (ARFNet-RN).
@@ -45,13 +46,14 @@ class Arfnet(Shot):
         **Shot.paper,
         "epochs": 100,
         "lr": 3e-2,
+        "ce_weight": 1.0,
         "kd_weight": 1.0,
         "gac_weight": _CONTRAST_WEIGHT,
         "contrast_by_class": False,
         "refine_labels": False,
     }
 
-    ce_weight: float = 1.0
+    ce_weight: float | None = None  # type: ignore[assignment]
     centroid_momentum: float = 0.1
     refine_labels: bool = True
     kd_weight: float = 0.1
@@ -102,7 +104,10 @@ class ArfnetObjective(ShotObjective):
     def __init__(self, settings: Arfnet, feed: Feed, start: Output, clip: Tensor | None) -> None:
         super().__init__(settings, feed, start)
         self.settings = settings
-        self.refines_labels = settings.refine_labels and is_worth_refining(start)
+        is_reliable = has_reliable_labels(start)
+        self.refines_labels = settings.refine_labels and is_reliable
+        if settings.ce_weight is None:
+            self.ce_weight = 1.0 if is_reliable else Shot.ce_weight
         self.clip_less_source = None if clip is None else clip - start.logits
         distilled = start.descriptors if settings.kd_weight else []
         self.projections = nn.ModuleList(_projection(d, start.logits) for d in distilled)

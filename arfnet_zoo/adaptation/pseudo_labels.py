@@ -38,7 +38,7 @@ def refined(labels: Tensor, features: Tensor, classes: int) -> Tensor:
     return voted.argmax(1).to(labels.device)
 
 
-def is_worth_refining(start: Output) -> bool:
+def has_reliable_labels(start: Output) -> bool:
     """Whether the model's labels are consistent and its classes look equally common.
 
     Otherwise neighbours hand whole clusters to a wrong or absent class.

@@ -116,6 +116,7 @@ class ShotObjective(Objective):
     def __init__(self, settings: Shot, feed: Feed, start: Output) -> None:
         super().__init__()
         self.shot = settings
+        self.ce_weight = settings.ce_weight
         self.notes: list[str] = []
         self.feed = feed
         self.train_feed = feed if feed.network.frozen else Feed(feed.network, feed.images, shifted)
@@ -137,7 +138,7 @@ class ShotObjective(Objective):
         self.logits[indices] = output.logits.detach()
         return (
             self.shot.im_weight * information_maximisation(output.logits)
-            + self.shot.ce_weight * F.cross_entropy(output.logits, self.labels[indices])
+            + self.ce_weight * F.cross_entropy(output.logits, self.labels[indices])
             + self.extra_terms(indices, output)
         )
 
