@@ -32,6 +32,7 @@ VARIANTS = {
     "shot-frozen": {"method": "shot", "freeze": 3},
     "shot-paper": {"method": "shot", "preset": "paper"},
     "arfnet": {"method": "arfnet"},
+    "arfnet-full-label-weight": {"method": "arfnet", "ce_weight": 1},
     "arfnet-no-contrast": {"method": "arfnet", "gac_weight": 0},
     "arfnet-contrast-by-image": {"method": "arfnet", "contrast_by_class": False},
     "arfnet-no-distillation": {"method": "arfnet", "kd_weight": 0},
